@@ -1,0 +1,3 @@
+from ttc_tools.cli import main
+
+main()

@@ -1,0 +1,42 @@
+"""Files that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ttc_tools.errors import TtcError, reason
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside `path`, and move what was written there into place if the block succeeds."""
+    draft = path.with_name(f".ttc-{secrets.token_hex(6)}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)  # a private file stays private
+        draft.replace(path)
+    except OSError as error:
+        raise TtcError(f"cannot write {path}: {reason(error)}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def check_writable(path: Path, overwrite: bool) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace a file unasked."""
+    try:
+        if path.is_dir():
+            raise TtcError(f"cannot write {path}: it is a folder")
+        if path.exists() and not overwrite:
+            raise TtcError(f"{path} already exists; use --overwrite to replace it")
+        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+    except OSError as error:
+        raise TtcError(f"cannot write {path}: {reason(error)}") from error

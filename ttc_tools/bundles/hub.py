@@ -1,0 +1,89 @@
+"""Bundles on the Hugging Face Hub. This is the only code that uses the network."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub as hf
+from huggingface_hub import errors
+
+from ttc_tools.bundles.card import model_card
+from ttc_tools.bundles.file import read_bundle
+from ttc_tools.bundles.names import is_hub_id
+from ttc_tools.errors import TtcError, reason
+
+FILE_NAME = "model.safetensors"
+
+
+def _split(hub_id: str) -> tuple[str, str | None]:
+    if not is_hub_id(hub_id):
+        raise TtcError(f"{hub_id} is not a Hub id; those look like user/repo or user/repo@revision")
+    repo, _, revision = hub_id.partition("@")
+    return repo, revision or None
+
+
+@contextmanager
+def _explained(hub_id: str) -> Iterator[None]:
+    try:
+        yield
+    except TtcError:
+        raise
+    except errors.GatedRepoError as error:
+        raise TtcError(f"{hub_id} is gated: ask for access on its Hub page, then run: hf auth login") from error
+    except errors.RepositoryNotFoundError as error:
+        raise TtcError(f"no such repo on the Hub: {hub_id} (if it is private, run: hf auth login)") from error
+    except errors.RevisionNotFoundError as error:
+        raise TtcError(f"no such revision on the Hub: {hub_id}") from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise TtcError(f"{hub_id} is not a ttc bundle: it has no {FILE_NAME}") from error
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        advice = "; run: hf auth login" if status in (401, 403) else ""
+        raise TtcError(f"the Hub refused the request for {hub_id} (HTTP {status}){advice}") from error
+    except errors.HFValidationError as error:
+        raise TtcError(f"{hub_id} is not a Hub id: {reason(error)}") from error
+    except Exception as error:  # the client's HTTP library, and so its error types, differ between 1.x and 2.x
+        raise TtcError(f"cannot reach the Hub for {hub_id}: {reason(error)}") from error
+
+
+def cached(hub_id: str) -> Path | None:
+    repo, revision = _split(hub_id)
+    with _explained(hub_id):
+        found = hf.try_to_load_from_cache(repo, FILE_NAME, revision=revision)
+    return Path(found) if isinstance(found, str) else None
+
+
+def pull(hub_id: str) -> Path:
+    """Fetch a bundle into the cache, or bring the cached one up to date."""
+    repo, revision = _split(hub_id)
+    with _explained(hub_id):
+        # One quick request first: a download keeps retrying for half a minute when there is no network.
+        hf.get_hf_file_metadata(hf.hf_hub_url(repo, FILE_NAME, revision=revision), timeout=4)
+        path = Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision))
+        try:
+            read_bundle(path, hub_id)
+        except TtcError:  # the cached copy may be what is damaged
+            path = Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision, force_download=True))
+            read_bundle(path, hub_id)
+    return path
+
+
+def push(path: Path, hub_id: str, public: bool) -> str:
+    """Upload a bundle and its card in one commit, and return the repo's address."""
+    repo, revision = _split(hub_id)
+    manifest, _ = read_bundle(path)
+    files = {
+        FILE_NAME: path.read_bytes(),
+        "README.md": model_card(manifest, repo).encode(),
+        "config.json": json.dumps({"library_name": "ttc-tools", "task": manifest.task}).encode(),
+    }
+    with _explained(hub_id):
+        api = hf.HfApi()
+        address = api.create_repo(repo, private=not public, exist_ok=True)
+        # Creating leaves an existing repo's visibility as it is.
+        if not public and not api.model_info(repo).private:
+            raise TtcError(f"{repo} already exists and is public; add --public to publish the bundle there")
+        additions = [hf.CommitOperationAdd(name, content) for name, content in files.items()]
+        api.create_commit(repo, additions, commit_message="Upload ttc bundle", revision=revision)
+    return str(address)

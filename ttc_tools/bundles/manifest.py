@@ -1,0 +1,158 @@
+"""What a bundle says about itself, and the tensors that this implies."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+BANK_SIZE = 6  # side of a filter in a bank
+BANDS = 6  # frequency bands in a description of noise
+JUDGE_WIDTH = 64
+LATENTS = 64
+
+Task = Literal["denoise", "translate", "generate"]
+Shapes = dict[str, tuple[int, ...]]
+Side = Annotated[int, Meta(ge=1, le=1024)]
+Amount = Annotated[float, Meta(ge=0, le=1e3)]
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    """Typed, immutable data that is checked as it is read."""
+
+
+class Layer(Record, frozen=True):
+    """One row of a critic's table. Its output is the sum of the branches that it has."""
+
+    width: Annotated[int, Meta(ge=1, le=4096)]
+    kernel: Annotated[int, Meta(ge=0, le=7)] = 0  # a convolution of the layer before; 0 for none
+    stride: Literal[1, 2] = 1
+    bank: bool = False  # log-energies of zero-mean filters, taken straight from the image at this scale
+    dense: bool = False  # the convolution covers all that is left of a fixed-size image
+
+
+class Architecture(Record, frozen=True):
+    """A critic as a table of layers. docs/bundles.md gives the arithmetic."""
+
+    channels: Annotated[int, Meta(ge=1, le=4)]
+    layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=16)]
+    gain: Annotated[float, Meta(gt=0, le=1e3)] = 1.0  # multiplies the filters that see the image
+    classic: bool = False  # the paper's form: LeakyReLU, no skips, only the last layer is read out
+    keeps_mean: bool = False  # blind to constants, so that a step moves no intensity in or out
+    smooth_strides: bool = False  # strided kernels end in a 2×2 box and the grid shifts each step: no checkerboard
+    blind: bool = False  # told about each image's noise by a judge
+    size: tuple[Side, Side] | None = None  # the one size that dense layers take
+
+    def __post_init__(self) -> None:
+        for index, layer in enumerate(self.layers):
+            if layer.dense:
+                fits = self.size is not None and (layer.kernel, layer.stride, layer.bank) == (0, 1, False)
+            elif layer.bank:
+                fits = layer.stride == 2 and self.size is None and layer.kernel in ((2, 4, 6) if index else (0, 4, 6))
+            else:
+                fits = layer.kernel >= layer.stride and (layer.stride == 2 or layer.kernel % 2 == 1)
+            if not fits:
+                raise ValueError(f"layer {index} is inconsistent")
+        if self.stride > 256 or (self.blind and self.channels not in (1, 3)):
+            raise ValueError("the architecture is inconsistent")
+
+    @property
+    def stride(self) -> int:
+        return math.prod(layer.stride for layer in self.layers)
+
+    @property
+    def conditions(self) -> int:
+        """How many numbers describe the noise: its unevenness, and its share in each band of luma and chroma."""
+        return 1 + BANDS * min(self.channels, 2) if self.blind else 0
+
+    @property
+    def reach(self) -> int:
+        """How far outside a tile (aligned to the stride) a pixel can be and still change the gradient inside."""
+        scale, overhang = 1, 0
+        for layer in self.layers:
+            overhang += max(layer.kernel - 1, 0) // 2 * scale
+            scale *= layer.stride
+            if layer.bank:
+                overhang = max(overhang, scale)
+        return math.ceil(overhang / scale) * scale * 2
+
+    def critic_shapes(self) -> Shapes:
+        shapes: Shapes = {}
+        inputs, size = self.channels, self.size or (0, 0)
+        for index, layer in enumerate(self.layers):
+            if layer.kernel or layer.dense:
+                side = layer.kernel - (self.smooth_strides and layer.stride == 2)
+                shapes[f"weight{index}"] = (layer.width, inputs, *(size if layer.dense else (side, side)))
+                shapes[f"bias{index}"] = (layer.width,)
+                if self.blind:
+                    shapes[f"bias_by_noise{index}"] = (layer.width, self.conditions)
+            if layer.bank:
+                shapes[f"filters{index}"] = (layer.width, self.channels, BANK_SIZE, BANK_SIZE)
+                shapes[f"floor{index}"] = (layer.width,)
+                if self.blind:
+                    shapes[f"floor_by_noise{index}"] = (layer.width, self.conditions)
+            if not self.classic or index == len(self.layers) - 1:
+                shapes[f"readout{index}"] = (layer.width,)
+            slack = 2 * ((layer.kernel - 1) // 2) - layer.kernel
+            height, width = (1 if layer.dense else (side + slack) // layer.stride + 1 for side in size)
+            inputs, size = layer.width, (height, width)
+        return shapes
+
+    def judge_shapes(self) -> Shapes:
+        features, width = BANDS * self.channels + 4, JUDGE_WIDTH
+        sizes = [(width, features), (width + 1, width), (width, 2 * width), (width, width), (2 + self.conditions, width)]
+        return {f"{name}{i}": size[:n] for i, size in enumerate(sizes) for name, n in (("weight", 2), ("bias", 1))}
+
+    def generator_shapes(self) -> Shapes:
+        cells = 128 * math.prod(math.ceil(side / 4) for side in self.size or ())
+        shapes: Shapes = {"weight0": (1024, LATENTS), "weight1": (cells, 1024), "weight2": (128, 64, 4, 4)}
+        shapes["weight3"] = (64, self.channels, 4, 4)
+        return shapes | {f"{name}{i}": (n,) for i, n in enumerate((1024, cells, 64)) for name in ("scale", "shift")}
+
+
+class Priming(Record, frozen=True):
+    """What is done to a picture before the first translating step, in training and in use alike."""
+
+    blur: Annotated[float, Meta(ge=0, le=16)] = 0.0  # in pixels
+    noise: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # deviation at each octave, finest first
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    """Everything in a bundle but its tensors. It holds no paths."""
+
+    format_version: int = FORMAT_VERSION
+    task: Task
+    architecture: Architecture
+    step_sizes: Annotated[tuple[Amount, ...], Meta(min_length=1, max_length=1000)]
+    w1: tuple[float, ...]  # per pixel, before each step
+    held_out_w1: tuple[float, ...] = ()
+    phases: tuple[Literal["harvest", "judge", "transport", "refine"], ...] = ("transport",)
+    intensity: tuple[float, float] = (0.0, 1.0)  # the part of a deep file's nominal range that was trained on
+    priming: Priming = Priming()
+    generator: bool = False  # samples start from an untrained generator, not from normal noise
+    settings: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+    sha256: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.w1) != self.steps or len(self.held_out_w1) not in (0, self.steps):
+            raise ValueError("it needs one W₁ for each step")
+        if not self.intensity[0] < self.intensity[1]:
+            raise ValueError("its intensity range is empty")
+        generates = self.task == "generate"
+        if (self.architecture.size is None) if generates else (self.generator or self.architecture.channels not in (1, 3)):
+            raise ValueError("its architecture does not suit its task")
+        if self.architecture.blind and self.task != "denoise":
+            raise ValueError("only denoisers judge noise")
+
+    @property
+    def steps(self) -> int:
+        return len(self.step_sizes)
+
+    def shapes(self) -> Shapes:
+        """The name and shape of every tensor in the file."""
+        parts = dict.fromkeys((f"critics.{step}" for step in range(self.steps)), self.architecture.critic_shapes())
+        if self.architecture.blind:
+            parts["judge"] = self.architecture.judge_shapes()
+        if self.generator:
+            parts["generator"] = self.architecture.generator_shapes()
+        return {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}

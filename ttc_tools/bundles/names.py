@@ -1,0 +1,40 @@
+"""From what the user calls a bundle to a file on disk."""
+
+import os
+import re
+from pathlib import Path
+
+from ttc_tools.errors import TtcError
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+
+
+def built_in() -> dict[str, Path]:
+    """The bundles that ship with ttc: inside the package in a wheel, beside it in a checkout."""
+    here = Path(__file__).parent
+    folder = here / "built_in" if (here / "built_in").is_dir() else here.parents[1] / "models"
+    return {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and not name.endswith(".safetensors")
+
+
+def locate(bundle: str | os.PathLike[str]) -> Path:
+    """Try a regular file, a built-in name, then a Hub id. A path object is only ever a file."""
+    if Path(bundle).is_file():
+        return Path(bundle)
+    if isinstance(bundle, str):
+        if bundle in built_in():
+            return built_in()[bundle]
+        if is_hub_id(bundle) and not Path(bundle).is_dir():
+            from ttc_tools.bundles import hub
+
+            # Inside a local folder it is most likely a mistyped path, which should not be sent anywhere.
+            owner = bundle.split("/")[0]
+            found = hub.cached(bundle) or (None if Path(owner).is_dir() else hub.pull(bundle))
+            if found:
+                return found
+            raise TtcError(f"no such bundle file: {bundle} (if you meant the Hub, first run: ttc pull {bundle})")
+    problem = "a folder, not a bundle file" if Path(bundle).is_dir() else "no such bundle file"
+    raise TtcError(f"{problem}: {bundle} (built in: {', '.join(built_in())})")

@@ -1,0 +1,11 @@
+"""The error type for all that a user can fix."""
+
+
+class TtcError(Exception):
+    """A problem with the user's files, settings or machine. Its message is one line that names the cause."""
+
+
+def reason(error: BaseException) -> str:
+    """A library's error as part of one line."""
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return " ".join(text.split()) or type(error).__name__

@@ -1,0 +1,1 @@
+"""Files to arrays plus metadata, and back. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Training: settings, data, fitting critics, refining and checkpoints. Nothing here prints."""

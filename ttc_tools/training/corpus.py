@@ -1,0 +1,139 @@
+"""A folder as a bounded bank of patches, whatever its size."""
+
+import hashlib
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.colour import to_srgb
+from ttc_tools.images.files import read_picture
+from ttc_tools.images.folders import find_images
+from ttc_tools.transport.filters import mirrored, resize
+from ttc_tools.transport.pixels import Scale, with_channels
+
+_HELD_OUT_EVERY = 12  # one image in so many
+
+
+@dataclass
+class Corpus:
+    """Patches as NCHW, about −1 to 1. The held-out ones come from images that are not trained on."""
+
+    patches: Tensor
+    held_out: Tensor
+    intensity: tuple[float, float] = (0.0, 1.0)  # the part of the files' nominal range that became −1 to 1
+    eight_bit: bool = True
+    jpeg_quality: int | None = None
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Corpus":
+        return replace(self, patches=change(self.patches), held_out=change(self.held_out))
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How patches are taken from images."""
+
+    side: int
+    smallest: int  # images with a shorter side are left out
+    pixels: int  # in the whole bank
+    shrink_to: int | None = None  # larger images are first reduced to this shorter side
+    zooms: tuple[float, ...] = (1.0,)  # image pixels to a patch pixel, drawn for each patch
+
+
+def fingerprint(location: Path) -> str:
+    """Changes when images are added, removed, renamed or edited, but not when the folder is moved."""
+    files = find_images(location) if location.is_dir() else [location] if location.is_file() else []
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(bytes(file.relative_to(location)))
+        if file.is_file():
+            size = file.stat().st_size
+            with file.open("rb") as stream:
+                stream.seek(size // 2)
+                digest.update(b"%d" % size + stream.read(4096))
+    return digest.hexdigest()
+
+
+def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: random.Random) -> Iterator[Tensor]:
+    whole = None
+    if cutting.shrink_to and (factor := cutting.shrink_to / min(plane.shape[:2])) < 1:
+        whole = resize(scale.tensor(plane), *(round(side * factor) for side in plane.shape[:2]))
+    size = plane.shape[:2] if whole is None else whole.shape[2:]
+    for _ in range(count):
+        zoom = min(chance.choice(cutting.zooms), max(min(size) / cutting.side, 1))
+        spans = [min(round(cutting.side * zoom), side) for side in size]
+        area = tuple(slice(start := chance.randint(0, side - span), start + span) for side, span in zip(size, spans, strict=True))
+        patch = scale.tensor(plane[area]) if whole is None else whole[..., *area]
+        patch = resize(patch, *(min(round(span / zoom), cutting.side) for span in spans))
+        if patch.shape[2:] != (cutting.side, cutting.side):
+            patch = mirrored(patch, 0, cutting.side - patch.shape[2], 0, cutting.side - patch.shape[3])
+        yield patch[0]
+
+
+def _jpeg_quality(tables: dict[int, list[int]]) -> int:
+    """The quality setting that gives luma steps of this mean size. The standard table's mean is 57.6."""
+    percent = 100 * float(np.mean(tables[0])) / 57.6
+    return round(min(max(100 - percent / 2 if percent < 100 else 5000 / percent, 5), 100))
+
+
+def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None]) -> Corpus:
+    """One image is decoded at a time, and a folder with more images than the bank has patches is sampled."""
+    files, chance = find_images(folder), random.Random(seed)
+    chance.shuffle(files)
+    capacity = cutting.pixels // cutting.side**2
+    bank = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
+    owners: list[int] = []  # the image that each patch is from
+    deep: list[bool] = []
+    skipped: list[str] = []
+    qualities: Counter[int | None] = Counter()
+    for index, file in enumerate(files):
+        if len(owners) == capacity:
+            break
+        try:
+            picture = read_picture(file)
+            picture.pages = [to_srgb(page) if cutting.shrink_to or page.colour == "cmyk" else page for page in picture.pages]
+        except TtcError as error:
+            skipped.append(str(error))
+            continue
+        planes = [(page, plane) for page, plane in picture.planes() if min(plane.shape[:2]) >= cutting.smallest]
+        if not planes:
+            skipped.append(f"{file} is smaller than a crop ({cutting.smallest}×{cutting.smallest})")
+            continue
+        share = math.ceil((capacity - len(owners)) / (len(files) - index))
+        planes = chance.sample(planes, min(len(planes), share))
+        for page, plane in planes:
+            # Beyond four times its area, more patches only repeat the image.
+            count = min(share // len(planes), math.ceil(4 * plane.shape[0] * plane.shape[1] / cutting.side**2))
+            for patch in _cut(plane, Scale.between(*page.value_range), cutting, count, chance):
+                bank[len(owners)] = patch
+                owners.append(qualities.total())
+                deep.append(plane.dtype != np.uint8)
+        tables = picture.pages[0].details.get("qtables")
+        qualities[_jpeg_quality(tables) if tables else None] += 1
+    if not owners:
+        raise TtcError(f"no usable images in {folder}: {skipped[0]}")
+    for problem in skipped:
+        warn(f"Skipped: {problem}")
+
+    bank, intensity = bank[: len(owners)], (0.0, 1.0)
+    if all(torch.equal(part[:, 0], part[:, 1]) and torch.equal(part[:, 0], part[:, 2]) for part in bank.split(64)):
+        bank = with_channels(bank, 1)
+    if any(deep):  # deep files seldom fill their range: 12 bits in 16, or floats in photons
+        rows = [row for row, is_deep in enumerate(deep) if is_deep]
+        low, high = np.quantile(bank[:, :, ::5, ::5][rows].double().numpy(), [0.0005, 0.9995])
+        if high > low:
+            intensity = (float(low + 1) / 2, float(high + 1) / 2)
+            for row in rows:
+                bank[row].sub_((low + high) / 2).mul_(2 / (high - low))
+    # The images are in random order, so the last ones are a fair sample.
+    images = qualities.total()
+    kept = owners.index(images - math.ceil(images / _HELD_OUT_EVERY)) or math.ceil(len(bank) * 0.9)
+    held_out = bank[kept:] if kept < len(bank) else bank
+    return Corpus(bank[:kept], held_out, intensity, not any(deep), qualities.most_common(1)[0][0])

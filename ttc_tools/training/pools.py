@@ -1,0 +1,67 @@
+"""A bounded pool of source samples that are already pushed, and random crops from it."""
+
+import hashlib
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ttc_tools.transport.stack import Stack
+
+Samples = dict[str, Tensor]  # "x"; and, where pairs are made, "y" and what a phase needs to know about them
+
+
+def reseed(device: torch.device, *key: object) -> None:
+    """Seed from what is about to be done, not from what went before, so that a resumed run draws the same numbers."""
+    seed = int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def choose(patches: Tensor, count: int) -> Tensor:
+    """Random patches, half of them mirrored."""
+    chosen = patches[torch.randint(len(patches), (count,), device=patches.device)]
+    return torch.where(torch.rand(count, 1, 1, 1, device=patches.device) < 0.5, chosen.flip(3), chosen)
+
+
+def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
+    """The same random crops of each kind of image, gathered on the device. A pool of `count` is taken whole."""
+    total, _, height, width = samples["x"].shape
+    device = samples["x"].device
+    rows = torch.arange(count, device=device) if total == count else torch.randint(total, (count,), device=device)
+    tops, lefts = (torch.randint(side - crop + 1, (count,), device=device) for side, crop in zip((height, width), size, strict=True))
+    return {
+        name: values.unfold(2, size[0], 1).unfold(3, size[1], 1)[rows, :, tops, lefts] if values.ndim == 4 else values[rows]
+        for name, values in samples.items()
+    }
+
+
+class Pool:
+    """The latest `chunks` draws from an endless, numbered series of them, each pushed through the stack so far.
+
+    Its contents follow from those two numbers and the stack alone, so a checkpoint need not hold them.
+    """
+
+    def __init__(self, draw: Callable[[int], Samples], chunks: int, stack: Stack | None = None) -> None:
+        self.samples: Samples = {}
+        self.chunks = chunks
+        self._draw, self._stack = draw, stack
+        self._serials = [-1] * chunks
+        self._depths = [0] * chunks
+
+    @torch.no_grad()
+    def advance(self, renewed: int) -> None:
+        """Be the pool whose oldest `renewed` chunks have been replaced. Storage stays in place, for CUDA graphs."""
+        for serial in range(renewed, renewed + self.chunks):
+            slot = serial % self.chunks
+            if self._serials[slot] != serial:
+                for name, values in self._draw(serial).items():
+                    if name not in self.samples:
+                        self.samples[name] = values.new_empty((self.chunks * len(values), *values.shape[1:]))
+                    self.samples[name].chunk(self.chunks)[slot].copy_(values)
+                self._serials[slot], self._depths[slot] = serial, 0
+            if self._stack is not None and self._depths[slot] < len(self._stack):
+                chunk = {name: values.chunk(self.chunks)[slot] for name, values in self.samples.items()}
+                chunk["x"].copy_(self._stack.push(chunk["x"], chunk.get("conditions"), self._depths[slot]))
+                self._depths[slot] = len(self._stack)

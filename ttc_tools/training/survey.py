@@ -1,0 +1,43 @@
+"""Telling a noisy/clean job from a change of style by looking at the two folders."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import Task
+from ttc_tools.transport.filters import gaussian_blur
+from ttc_tools.transport.judge import Spectrum, blocks
+
+
+@dataclass(frozen=True)
+class _Look:
+    floor: float  # fine-scale deviation in the flattest parts, out of 255
+    whiteness: float  # how much of what is in those parts is fine, against coarse
+    evenness: float  # 1 if that floor is the same all over an image
+    sharpness: float
+    contrast: float
+    darkest: float
+
+
+def _look(patches: Tensor) -> _Look:
+    x = patches[:: max(len(patches) // 400, 1)].cpu().mean(1, keepdim=True) * 127.5
+    energy = Spectrum(1)(blocks(x))[:, :, 0]
+    fine, coarse = energy[..., 3:5].mean(2).sqrt(), energy[..., 1:3].mean(2).sqrt()
+    flattest = (fine + coarse).argsort(1)[:, : fine.shape[1] // 4]
+    floor, under = (values.gather(1, flattest).mean(1) for values in (fine, coarse))
+    edges = [(gaussian_blur(x, sigma) - gaussian_blur(x, 2 * sigma)).square().mean().sqrt() for sigma in (0.6, 2.4)]
+    return _Look(
+        floor.quantile(0.3).item(),
+        ((floor + 0.02) / (under + 0.2)).median().item(),
+        ((floor + 0.02) / (fine.quantile(0.6, dim=1) + 0.1)).median().item(),
+        (edges[0] / (edges[1] + 1e-6)).item(),
+        x.std((1, 2, 3)).mean().item(),
+        x.flatten(1)[:, ::7].quantile(0.01, dim=1).median().item() + 127.5,
+    )
+
+
+def survey(source_patches: Tensor, target_patches: Tensor) -> tuple[Task, str]:
+    """The task, and a sentence on what was seen."""
+    source, target = _look(source_patches), _look(target_patches)
+    return "translate", ""

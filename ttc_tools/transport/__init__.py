@@ -1,0 +1,1 @@
+"""The mathematics of applying a stack. Nothing here touches a file."""

@@ -1,0 +1,42 @@
+"""Blurring, resizing and priming of NCHW tensors."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import Priming
+
+
+def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
+    if sigma <= 0:
+        return x
+    radius, channels = math.ceil(3.5 * sigma), x.shape[1]
+    taps = (torch.arange(-radius, radius + 1, device=x.device) / sigma).square().mul(-0.5).softmax(0)
+    x = F.conv2d(F.pad(x, [radius] * 4, mode="replicate"), taps.expand(channels, 1, 1, -1), groups=channels)
+    return F.conv2d(x, taps[:, None].expand(channels, 1, -1, 1), groups=channels)
+
+
+def resize(x: Tensor, height: int, width: int) -> Tensor:
+    return x if x.shape[2:] == (height, width) else F.interpolate(x, (height, width), mode="bicubic", antialias=True)
+
+
+def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
+    """Pad by reflection, however small the image."""
+
+    def indices(length: int, before: int, after: int) -> Tensor:
+        at = torch.arange(-before, length + after, device=x.device) % (2 * length)
+        return torch.minimum(at, 2 * length - 1 - at)
+
+    return x[..., indices(x.shape[-2], top, bottom), :][..., indices(x.shape[-1], left, right)]
+
+
+def prime(x: Tensor, priming: Priming, generator: torch.Generator | None = None) -> Tensor:
+    """Trade the finest detail for noise, so that the critics draw their own texture and do not magnify JPEG blocks."""
+    x = gaussian_blur(x, priming.blur)
+    for octave, deviation in enumerate(priming.noise):
+        shape = (*x.shape[:2], *(math.ceil(side / 2**octave) for side in x.shape[2:]))
+        noise = torch.randn(shape, generator=generator, device=generator.device if generator else x.device).to(x.device)
+        x = x + deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
+    return x

@@ -1,0 +1,110 @@
+"""Judging an image's noise: how strong it is, and how it is spread over frequency and colour."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import BANDS, Architecture
+from ttc_tools.transport.critic import colour_basis, cosine_basis
+from ttc_tools.transport.weights import Weights
+
+BLOCK = 16
+REGION = 128  # the judge looks at squares of this side
+WORKING_NOISE = 0.2  # blind critics see every image scaled to this deviation
+_TINY = 1e-12
+
+
+def blocks(x: Tensor, side: int = BLOCK) -> Tensor:
+    """NCHW images as (N, blocks, C, side, side)."""
+    return x.unfold(2, side, side).unfold(3, side, side).flatten(2, 3).transpose(1, 2)
+
+
+class Spectrum(torch.nn.Module):
+    """The mean energy of blocks in each frequency band of each opponent colour. White noise gives σ² in all."""
+
+    colours: Tensor
+    waves: Tensor
+    bands: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        at = torch.arange(BLOCK).float()
+        band = torch.bucketize(torch.hypot(at[:, None], at), torch.tensor([0.5, 1.5, 2.9, 5.1, 8.1, 12.1]))
+        members = F.one_hot(band.flatten(), BANDS + 1)[:, 1:].float()
+        self.register_buffer("colours", colour_basis(channels), persistent=False)
+        self.register_buffer("waves", cosine_basis(BLOCK), persistent=False)
+        self.register_buffer("bands", members / members.sum(0), persistent=False)
+
+    def forward(self, cut: Tensor) -> Tensor:
+        """(..., C, 16, 16) to (..., C, bands)."""
+        cut = cut - cut.mean((-2, -1), keepdim=True)
+        cosines = (self.waves @ cut @ self.waves.T).flatten(-2)
+        return (self.colours @ cosines).square() @ self.bands
+
+
+class Judge(Weights):
+    """A small network over the statistics of a region's blocks. It learns which blocks show noise alone.
+
+    A verdict is a row of log σ, then the conditions for the critics. Scaling or offsetting the image changes only σ.
+    """
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture.judge_shapes())
+        self.spectrum = Spectrum(architecture.channels)
+
+    def describe(self, noise: Tensor) -> Tensor:
+        """The right verdict on NCHW noise that is known exactly."""
+        cut = blocks(noise)
+        local = cut.var((3, 4)).mean(2) + 1e-7
+        variance = local.mean(1, keepdim=True)
+        unevenness = (local / variance).sqrt().std(1, keepdim=True)
+        shares = self.spectrum(cut).mean(1) / variance[..., None]
+        if shares.shape[1] == 3:
+            shares = torch.stack([shares[:, 0], shares[:, 1:].mean(1)], 1)
+        return torch.cat([variance.log() / 2, 2 * unevenness, ((shares.flatten(1) + 0.05) / 1.05).log() / 3], 1)
+
+    def features(self, regions: Tensor) -> Tensor:
+        """For each block of NCHW regions: its log deviation (−inf if constant), then what the network reads."""
+        cut = blocks(regions)
+        low, high = cut.amin((3, 4), keepdim=True), cut.amax((3, 4), keepdim=True)
+        clipped = ((cut == low) | (cut == high)).float().mean((2, 3, 4))
+        energy = self.spectrum(cut).flatten(2)
+        detail = energy.unflatten(2, (-1, BANDS))[..., 2:].mean((2, 3)) + _TINY
+        level = ((energy + 1e-3 * detail[..., None]).log() / 2).mean(2)
+        shape = (energy + 1e-3 * detail[..., None]).log() / 2 - level[..., None]
+        steps = cut.mean(2).diff(dim=-1).abs()
+        peakedness = ((steps.square().mean((2, 3)) + _TINY) / (steps.mean((2, 3)).square() + _TINY)).log()
+        brightness = cut.mean((2, 3, 4))
+        contrast = ((brightness - brightness.mean(1, keepdim=True)) / (10 * detail.sqrt().mean(1, keepdim=True))).asinh()
+        level = level.masked_fill((high == low).flatten(2).all(2), -torch.inf)
+        return torch.cat([torch.stack([level, 2 * clipped, 2 * peakedness - 1, contrast], 2), shape], 2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """One verdict for each region."""
+
+        def dense(index: int, x: Tensor) -> Tensor:
+            return F.linear(x, self[f"weight{index}"], self[f"bias{index}"])
+
+        def pooled(scores: Tensor, values: Tensor) -> Tensor:
+            return (scores.masked_fill(constant, -1e4).softmax(1) * values).sum(1, keepdim=True)
+
+        constant = features[..., :1].isinf()
+        level = features[..., :1].clamp(min=-14)
+        relative = (level - pooled(-level, level)).clamp(-4, 4)
+        first = dense(1, F.silu(dense(0, torch.cat([relative, features[..., 1:]], 2))))
+        context = pooled(first[..., :1] - relative, first[..., 1:]).expand(-1, first.shape[1], -1)
+        last = dense(4, F.silu(dense(3, F.silu(dense(2, torch.cat([first[..., 1:], context], 2))))))
+        return pooled(last[..., :1] - relative, torch.cat([last[..., 1:2] + level, last[..., 2:]], 2))[:, 0]
+
+    def verdict(self, regions: Tensor) -> Tensor | None:
+        """One verdict for all the regions of an image, or None if they are all constant."""
+        features = self.features(regions)
+        features = features[features[..., 0].isfinite().any(1)]
+        if not len(features):
+            return None
+        verdicts = self(features)
+        middle = verdicts.quantile(0.5, dim=0)
+        # Noise that differs between regions is uneven too.
+        spread = 1.5 * (verdicts[:, 0] - middle[0]).abs().median()
+        middle[1] = torch.hypot(middle[1], 2 * spread.clamp(max=0.4))
+        return middle

@@ -1,0 +1,52 @@
+"""Cutting an image into tiles that give the same result as the whole."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Tile(NamedTuple):
+    """Rows and columns to `read`, the part of the result to `keep`, and where to `write` that."""
+
+    read: tuple[slice, slice]
+    keep: tuple[slice, slice]
+    write: tuple[slice, slice]
+
+
+def round_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple
+
+
+def tiles(height: int, width: int, side: int, halo: int, grid: int) -> Iterator[Tile]:
+    """Evenly sized tiles of at most about `side`, that start on multiples of `grid` and are read with a halo."""
+
+    def spans(length: int) -> Iterator[tuple[slice, slice, slice]]:
+        pitch = round_up(math.ceil(length / math.ceil(length / side)), grid)
+        for start in range(0, length, pitch):
+            first, end = max(start - halo, 0), min(start + pitch, length)
+            yield slice(first, min(end + halo, length)), slice(start - first, end - first), slice(start, end)
+
+    for rows, columns in product(spans(height), spans(width)):
+        yield Tile(*zip(rows, columns, strict=True))
+
+
+def blended(function: Callable[[Tensor], Tensor], x: Tensor, size: tuple[int, int]) -> Tensor:
+    """Apply a function that takes one size only to half-overlapping tiles, and fade each into the next."""
+    if x.shape[2:] == size:
+        return function(x)
+    hops = [max(side // 2, 1) for side in size]
+    extra = [round_up(max(have - side, 0), hop) + side - have for have, side, hop in zip(x.shape[2:], size, hops, strict=True)]
+    padded = F.pad(x, [0, extra[1], 0, extra[0]], mode="replicate")
+    window = torch.outer(*(torch.hann_window(side + 2, periodic=False, device=x.device)[1:-1] for side in size))
+    total, weight = torch.zeros_like(padded), torch.zeros_like(padded[0, 0])
+    starts = (range(0, have - side + 1, hop) for have, side, hop in zip(padded.shape[2:], size, hops, strict=True))
+    for top, left in product(*starts):
+        area = (..., slice(top, top + size[0]), slice(left, left + size[1]))
+        total[area] += function(padded[area]) * window
+        weight[area] += window
+    return (total / weight)[..., : x.shape[2], : x.shape[3]]

@@ -1,0 +1,56 @@
+"""Applying a translating stack at the scale that gives its look, and returning to the full size."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+
+from ttc_tools.bundles.manifest import Priming
+from ttc_tools.transport.filters import mirrored, prime, resize
+from ttc_tools.transport.pixels import Scale, with_channels
+from ttc_tools.transport.stack import Stack
+
+WORKING_SIDE = 640  # larger pictures are transported with this many pixels squared
+_MARGIN = 16  # the critics' border effects fall in here
+_KEPT_DETAIL = 0.35  # of what is too fine for the working scale: enough to keep edges crisp
+_BAND_PIXELS = 2**21  # of the full picture are held as floats at a time
+
+
+def translate(
+    stack: Stack,
+    plane: np.ndarray,
+    stops: Sequence[int],
+    scale: Scale,
+    priming: Priming,
+    *,
+    strength: float,
+    stroke: float,
+    seed: int,
+    tile: int,
+) -> list[np.ndarray]:
+    """An HWC plane after each number of steps in `stops`."""
+    height, width, channels = plane.shape
+    zoom = min(1, WORKING_SIDE / math.sqrt(height * width)) / stroke
+    small_height, small_width = (max(round(side * zoom), 1) for side in (height, width))
+    rows = math.ceil(_BAND_PIXELS / width)
+    bands = [slice(top, top + rows) for top in range(0, height, rows)]
+    # One axis at a time, so that the full-size side of the work can go by bands.
+    narrow = torch.cat([resize(scale.tensor(plane[band]), len(plane[band]), small_width) for band in bands], 2)
+    small = with_channels(resize(narrow, small_height, small_width), stack.architecture.channels)
+
+    start = mirrored(small, *[_MARGIN] * 4).to(next(stack.parameters()).device)
+    start = prime(start, priming, torch.Generator().manual_seed(seed))
+    results = {}
+    for step, x in enumerate(islice(stack.path(start, None, tile), max(stops)), 1):
+        if step not in stops:
+            continue
+        moved = x[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN].cpu() - _KEPT_DETAIL * small
+        tall = resize(moved, height, small_width)
+        results[step] = np.empty(plane.shape, plane.dtype)
+        for band in bands:
+            original = with_channels(scale.tensor(plane[band]), stack.architecture.channels)
+            change = resize(tall[:, :, band], original.shape[2], width) - (1 - _KEPT_DETAIL) * original
+            results[step][band] = scale.changed(plane[band], with_channels(change * strength, channels))
+    return [results[stop] for stop in stops]

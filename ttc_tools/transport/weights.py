@@ -1,0 +1,24 @@
+"""Networks whose parameters are listed by the manifest."""
+
+import torch
+from torch import Tensor, nn
+
+from ttc_tools.bundles.manifest import Shapes
+
+
+class Weights(nn.Module):
+    """Zeroed parameters with the given names and shapes, so that the file and the network cannot disagree."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        super().__init__()
+        for name, shape in shapes.items():
+            self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
+
+    def __getitem__(self, name: str) -> Tensor:
+        return getattr(self, name)
+
+    @torch.no_grad()
+    def randomise(self, gain: float = 1.0) -> None:
+        for name, parameter in self.named_parameters():
+            if name.startswith("weight"):
+                parameter.normal_(std=gain * parameter[0].numel() ** -0.5)
