@@ -141,6 +141,12 @@ class Model:
         if options.stroke != 1 and self.task != "translate":
             raise TtcError("stroke is only for translating bundles")
 
+    def scale_for(self, page: Page) -> Scale:
+        """How a page's values map to those that were trained on. 8-bit images always span their whole range."""
+        low, high = page.value_range
+        shares = (0, 1) if page.pixels.dtype == np.uint8 else self.manifest.intensity
+        return Scale.between(*(low + (high - low) * share for share in shares))
+
     def render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
         """A page after each number of steps in `stops`. All that takes images goes through here."""
         self.check(options)
@@ -178,9 +184,7 @@ class Model:
             if noise is None:
                 return None
             return lambda plane, tile: restore(self.stack, plane, stops, *noise, min(options.strength, 1), tile)
-        if options.value_range is None and page.pixels.dtype != np.uint8:
-            low, high = (low + (high - low) * share for share in self.manifest.intensity)
-        scale = Scale.between(low, high)
+        scale = Scale.between(low, high) if options.value_range else self.scale_for(page)
         if self.task == "denoise":
             return lambda plane, tile: restore(self.stack, plane, stops, scale, None, options.strength, tile)
         return lambda plane, tile: translate(
@@ -221,7 +225,10 @@ class Model:
         host = image.detach().cpu().reshape(-1, *image.shape[-3:]).movedim(1, -1)
         arrays = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
         each = [self._render_any(array, stops, options) for array in arrays]
-        return [torch.from_numpy(np.stack(one)).movedim(-1, 1).reshape(image.shape).to(image) for one in zip(*each, strict=True)]
+        return [
+            torch.from_numpy(np.stack(one)).movedim(-1, 1).reshape(image.shape).to(image)
+            for one in zip(*each, strict=True)
+        ]
 
     def _sources(self, count: int, seed: int, multiple: int) -> Tensor:
         form = self.manifest.architecture
@@ -230,7 +237,10 @@ class Model:
         _check_range("count", count, 1, 1e7)
         _check_range("seed", seed, 0, 2**63 - 1)
         shape = (LATENTS,) if self.manifest.generator else (form.channels, *form.size)
-        rows = [np.random.default_rng([seed, i]).standard_normal(shape, np.float32) for i in range(count + -count % multiple)]
+        rows = [
+            np.random.default_rng([seed, i]).standard_normal(shape, np.float32)
+            for i in range(count + -count % multiple)
+        ]
         return torch.from_numpy(np.stack(rows)).to(self.device)
 
     def _exact(self) -> AbstractContextManager[object]:

@@ -8,7 +8,10 @@ from ttc_tools.bundles.manifest import Manifest
 def model_card(manifest: Manifest, repo: str) -> str:
     """Made from the manifest alone, which holds no path, user name or image."""
     generates = manifest.task == "generate"
-    rows = (f"| {n} | {w1:.4f} | {size:.4f} |" for n, (w1, size) in enumerate(zip(manifest.w1, manifest.step_sizes, strict=True), 1))
+    rows = (
+        f"| {n} | {w1:.4f} | {size:.4f} |"
+        for n, (w1, size) in enumerate(zip(manifest.w1, manifest.step_sizes, strict=True), 1)
+    )
     lines = [
         "---",
         "library_name: ttc-tools",

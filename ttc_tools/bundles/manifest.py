@@ -100,7 +100,13 @@ class Architecture(Record, frozen=True):
 
     def judge_shapes(self) -> Shapes:
         features, width = BANDS * self.channels + 4, JUDGE_WIDTH
-        sizes = [(width, features), (width + 1, width), (width, 2 * width), (width, width), (2 + self.conditions, width)]
+        sizes = [
+            (width, features),
+            (width + 1, width),
+            (width, 2 * width),
+            (width, width),
+            (2 + self.conditions, width),
+        ]
         return {f"{name}{i}": size[:n] for i, size in enumerate(sizes) for name, n in (("weight", 2), ("bias", 1))}
 
     def generator_shapes(self) -> Shapes:
@@ -139,7 +145,11 @@ class Manifest(Record, frozen=True, kw_only=True):
         if not self.intensity[0] < self.intensity[1]:
             raise ValueError("its intensity range is empty")
         generates = self.task == "generate"
-        if (self.architecture.size is None) if generates else (self.generator or self.architecture.channels not in (1, 3)):
+        if (
+            (self.architecture.size is None)
+            if generates
+            else (self.generator or self.architecture.channels not in (1, 3))
+        ):
             raise ValueError("its architecture does not suit its task")
         if self.architecture.blind and self.task != "denoise":
             raise ValueError("only denoisers judge noise")

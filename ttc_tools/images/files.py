@@ -58,7 +58,9 @@ def _fitted(picture: Picture, name: str, notes: list[str]) -> Picture:
         page = replace(to_srgb(page), icc=None)
     deep = page.pixels.itemsize > 1 and name in _HOLDS_DEPTH
     if page.pixels.dtype != np.uint8 and not (deep and page.pixels.dtype == np.uint16):
-        notes.append(f"{name} cannot hold {page.pixels.dtype} values, so they were rescaled to {16 if deep else 8} bits")
+        notes.append(
+            f"{name} cannot hold {page.pixels.dtype} values, so they were rescaled to {16 if deep else 8} bits"
+        )
         page = page.as_type(np.uint16 if deep else np.uint8)
     if page.has_alpha and name not in _HOLDS_ALPHA:
         notes.append(f"{name} cannot hold transparency, so it was filled with white")

@@ -96,7 +96,9 @@ class Picture:
 
     def without_metadata(self) -> "Picture":
         """What remains says how to show the pixels, and nothing about who took them, where or when."""
-        pages = [replace(page, details={k: v for k, v in page.details.items() if k not in _TELLING}) for page in self.pages]
+        pages = [
+            replace(page, details={k: v for k, v in page.details.items() if k not in _TELLING}) for page in self.pages
+        ]
         return replace(self, pages=pages, orientation=1, exif=None, xmp=None, text={})
 
     def planes(self) -> Iterator[tuple[Page, np.ndarray]]:

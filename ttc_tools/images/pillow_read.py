@@ -63,7 +63,9 @@ def _jpeg_page(image: Image.Image) -> Page:
 def _animation(image: Image.Image) -> Page:
     frames, durations = [], []
     for frame in ImageSequence.Iterator(image):
-        frames.append(np.asarray(frame.convert("LA" if image.mode in ("L", "LA") and image.format == "PNG" else "RGBA")))
+        frames.append(
+            np.asarray(frame.convert("LA" if image.mode in ("L", "LA") and image.format == "PNG" else "RGBA"))
+        )
         durations.append(frame.info.get("duration", 100))
     pixels = np.stack(frames)
     page = page_of(frames[0]).holding(pixels[..., :-1] if pixels[..., -1].min() == 255 else pixels)
@@ -94,7 +96,9 @@ def read(path: Path, max_megapixels: float) -> Picture:
     except UnidentifiedImageError:
         if FORMATS.get(path.suffix.lower()) == "HEIF":
             return _read_heif(path, max_megapixels)
-        raise TtcError("it is empty" if not path.stat().st_size else "it is not an image in a format that ttc reads") from None
+        raise TtcError(
+            "it is empty" if not path.stat().st_size else "it is not an image in a format that ttc reads"
+        ) from None
     with image:
         name, frames = "JPEG" if image.format == "MPO" else str(image.format), getattr(image, "n_frames", 1)
         check_size(image.width * image.height * (1 if name == "JPEG" else frames), max_megapixels)

@@ -130,7 +130,9 @@ def write(path: Path, picture: Picture, name: str) -> list[str]:
             _write_deep_png(path, as_stored(page.pixels, picture.orientation)[0], options)
             return notes
     first, *rest = (
-        _frame(frame, each, name, notes) for each in picture.pages for frame in as_stored(each.pixels, picture.orientation)
+        _frame(frame, each, name, notes)
+        for each in picture.pages
+        for frame in as_stored(each.pixels, picture.orientation)
     )
     if rest:
         options |= {"save_all": True, "append_images": rest}

@@ -19,8 +19,12 @@ _XMP, _EXIF, _GPS = 700, 34665, 34853
 _CARRIED_TAGS = (269, 271, 272, 285, 306, 315, 316, 33432, 33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
 _CARRIED_BLOBS = (33723, 34377, 50838, 50839)
 _OME_ELEMENTS = {"Image", "Pixels", "Channel", "TiffData"}
-_OME_ATTRIBUTES = re.compile(r"ID|DimensionOrder|Type|(Physical)?Size.*|TimeIncrement.*|SamplesPerPixel|First.|IFD|PlaneCount")
-_IMAGEJ_LINES = re.compile(r"^(?:ImageJ|images|channels|slices|frames|hyperstack|mode|.?unit|spacing|finterval)=.*\n", re.M)
+_OME_ATTRIBUTES = re.compile(
+    r"ID|DimensionOrder|Type|(Physical)?Size.*|TimeIncrement.*|SamplesPerPixel|First.|IFD|PlaneCount"
+)
+_IMAGEJ_LINES = re.compile(
+    r"^(?:ImageJ|images|channels|slices|frames|hyperstack|mode|.?unit|spacing|finterval)=.*\n", re.M
+)
 
 
 def _layout_only(tiff: Any, description: str) -> str:
@@ -90,7 +94,9 @@ def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int]
 
     colour: Colour = "channels"
     # Writers mark any three planes as RGB unless told not to; named axes know better.
-    if photometric == _PHOTOMETRIC.RGB and (series is None or "S" in series.axes or "Q" in series.axes or planes * samples == 1):
+    if photometric == _PHOTOMETRIC.RGB and (
+        series is None or "S" in series.axes or "Q" in series.axes or planes * samples == 1
+    ):
         colour = "rgb"
     elif photometric == _PHOTOMETRIC.SEPARATED and pixels.shape[3] >= 4:
         colour = "cmyk"
@@ -148,8 +154,16 @@ def read(path: Path, max_megapixels: float) -> Picture:
             raise TtcError(f"it is truncated: {len(pages)} of its {tiff.imagej_metadata['images']} planes are there")
 
         # A page with a description of its own starts a run, since only a run's first is written.
-        starts = np.cumsum([bool(page.description) and page.description != before.description for page, before in zip(pages, [pages[0], *pages], strict=False)])
-        keys = {page.offset: (start, page.hash, id(series_at.get(page.offset))) for page, start in zip(pages, starts, strict=True)}
+        starts = np.cumsum(
+            [
+                bool(page.description) and page.description != before.description
+                for page, before in zip(pages, [pages[0], *pages], strict=False)
+            ]
+        )
+        keys = {
+            page.offset: (start, page.hash, id(series_at.get(page.offset)))
+            for page, start in zip(pages, starts, strict=True)
+        }
         runs = [list(run) for _, run in groupby(pages, lambda page: keys[page.offset])]
         first = tiff.pages.first
         orientation = int(first.tags.valueof(ORIENTATION, 1))
@@ -162,4 +176,6 @@ def read(path: Path, max_megapixels: float) -> Picture:
         xmp = first.tags.valueof(_XMP)
         exif = _exif(tiff, path)
     upright_pages = [page.holding(upright(page.pixels, orientation)) for page in read_pages]
-    return Picture(upright_pages, "TIFF", orientation, exif, xmp.encode() if isinstance(xmp, str) else xmp, dpi, notes=notes)
+    return Picture(
+        upright_pages, "TIFF", orientation, exif, xmp.encode() if isinstance(xmp, str) else xmp, dpi, notes=notes
+    )

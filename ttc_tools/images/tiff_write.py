@@ -63,7 +63,9 @@ def write(path: Path, picture: Picture) -> list[str]:
     tags: list[tuple[Any, ...]] = [(700, "B", len(picture.xmp), picture.xmp, True)] if picture.xmp else []
     turn = [(ORIENTATION, "H", 1, picture.orientation, False)] if picture.orientation != 1 else []
     big = sum(page.pixels.nbytes for page in picture.pages) > 3e9
-    with tifffile.TiffWriter(path, bigtiff=big, byteorder=picture.pages[0].details.get("byteorder"), ome=False) as writer:
+    with tifffile.TiffWriter(
+        path, bigtiff=big, byteorder=picture.pages[0].details.get("byteorder"), ome=False
+    ) as writer:
         for page in picture.pages:
             _write_page(writer, page, picture, tags + turn)
             tags = []

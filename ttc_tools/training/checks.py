@@ -40,10 +40,11 @@ def check_denoiser(job: Job, denoise: Callable[[Tensor], Tensor], count: int) ->
     return f"{report} It takes {size:.1f}/255 from the source, with correlation {correlation:.2f} to the picture."
 
 
-def stalled_after(held_out_w1: list[float]) -> int | None:
-    """The step after which critics no longer told held-out images apart, if the last five or more did not."""
-    for step in range(1, len(held_out_w1) - 4):
+def stalled_after(w1: list[float], held_out_w1: list[float]) -> int | None:
+    """The step after which W₁ stopped falling and, on held-out images, was lost in its own noise."""
+    for step in range(1, len(w1) - 5):
         rest = held_out_w1[step:]
-        if max(statistics.mean(rest), statistics.mean(rest[:5])) <= statistics.stdev(rest) / len(rest) ** 0.5:
+        level = statistics.mean(w1[-3:]) >= 0.8 * statistics.mean(w1[step : step + 3])
+        if level and statistics.mean(rest) <= statistics.stdev(rest) / len(rest) ** 0.5:
             return step
     return None

@@ -69,7 +69,9 @@ def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: 
     for _ in range(count):
         zoom = min(chance.choice(cutting.zooms), max(min(size) / cutting.side, 1))
         spans = [min(round(cutting.side * zoom), side) for side in size]
-        area = tuple(slice(start := chance.randint(0, side - span), start + span) for side, span in zip(size, spans, strict=True))
+        area = tuple(
+            slice(start := chance.randint(0, side - span), start + span) for side, span in zip(size, spans, strict=True)
+        )
         patch = scale.tensor(plane[area]) if whole is None else whole[..., *area]
         patch = resize(patch, *(min(round(span / zoom), cutting.side) for span in spans))
         if patch.shape[2:] != (cutting.side, cutting.side):
@@ -98,7 +100,9 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
             break
         try:
             picture = read_picture(file)
-            picture.pages = [to_srgb(page) if cutting.shrink_to or page.colour == "cmyk" else page for page in picture.pages]
+            picture.pages = [
+                to_srgb(page) if cutting.shrink_to or page.colour == "cmyk" else page for page in picture.pages
+            ]
         except TtcError as error:
             skipped.append(str(error))
             continue

@@ -25,7 +25,9 @@ def _from_torchvision(name: str) -> np.ndarray:
     import torchvision
 
     try:
-        return np.asarray(getattr(torchvision.datasets, _NAMED[name])(user_cache_path("ttc") / "data", download=True).data)
+        return np.asarray(
+            getattr(torchvision.datasets, _NAMED[name])(user_cache_path("ttc") / "data", download=True).data
+        )
     except (RuntimeError, OSError) as error:
         raise TtcError(f"cannot download {name}: {reason(error)}") from error
 
@@ -73,12 +75,26 @@ def load_examples(target: Path, warn: Callable[[str], None]) -> Corpus:
         images = _from_folder(target, warn)
     images = images[..., None] if images.ndim == 3 else images
     sides = images.shape[1:3]
-    if images.ndim != 4 or len(images) < 2 or images.shape[3] not in (1, 3) or not 4 <= min(sides) <= max(sides) <= _LARGEST_SIDE:
-        raise TtcError(f"{target} must hold two or more NHW or NHWC images, 4 to {_LARGEST_SIDE} a side, not {images.shape}")
+    if (
+        images.ndim != 4
+        or len(images) < 2
+        or images.shape[3] not in (1, 3)
+        or not 4 <= min(sides) <= max(sides) <= _LARGEST_SIDE
+    ):
+        raise TtcError(
+            f"{target} must hold two or more NHW or NHWC images, 4 to {_LARGEST_SIDE} a side, not {images.shape}"
+        )
     images = images[: _MOST_VALUES // images[0].size]
     low, high = page_of(images[0]).value_range
     if images.dtype.kind == "f" and not (images.min() >= -0.5 and images.max() <= 1.5):
-        raise TtcError(f"floats must run from 0 to 1, and those in {target} run from {images.min():g} to {images.max():g}")
-    x = Scale.between(low, high).tensor(images.reshape(-1, *images.shape[2:]))[0].unflatten(1, (len(images), -1)).transpose(0, 1)
+        raise TtcError(
+            f"floats must run from 0 to 1, and those in {target} run from {images.min():g} to {images.max():g}"
+        )
+    x = (
+        Scale.between(low, high)
+        .tensor(images.reshape(-1, *images.shape[2:]))[0]
+        .unflatten(1, (len(images), -1))
+        .transpose(0, 1)
+    )
     held = min(max(len(x) // 30, 1), 1000)
     return Corpus(x[:-held], x[-held:])

@@ -131,12 +131,18 @@ class AnyNoise:
     """The mixture behind the built-in denoiser: white and camera noise, on colour and grey."""
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        size = len(clean) // 8
-        white, camera, grey_white, grey_camera = clean.split([len(clean) - 3 * size, 2 * size, size // 2, size - size // 2])
+        size = len(clean) // 16
+        grey = clean[: 2 * size].mean(1, keepdim=True)
+        camera, sharp = clean[2 * size : 6 * size], clean[6 * size :]
         if pick(0, 1) < 0.6:  # most pictures have been a JPEG at some time
-            white = as_jpeg(white, round(pick(70, 95)))
-        parts = [(WhiteNoise(3, 55, clipped=0.3), white), (CameraNoise(), camera)]
-        parts += [(WhiteNoise(1, 55, clipped=0.6), grey_white.mean(1, True)), (CameraNoise(), grey_camera.mean(1, True))]
+            sharp = as_jpeg(sharp, round(pick(70, 95)))
+        parts = [
+            (WhiteNoise(0, 55, clipped=0.6), grey[:size]),
+            (CameraNoise(), grey[size:]),
+            (CameraNoise(), camera),
+            (WhiteNoise(0, 1.5), sharp[: 2 * size]),  # so that texture is not taken for noise
+            (WhiteNoise(2, 55, clipped=0.3), sharp[2 * size :]),
+        ]
         pairs = [spoil(part) for spoil, part in parts if len(part)]
         noisy, wanted = (torch.cat([x.expand(-1, *clean.shape[1:]) for x in side]) for side in zip(*pairs, strict=True))
         return noisy, wanted
@@ -168,7 +174,9 @@ def parse_degradation(specs: tuple[str, ...], clipped: bool = True) -> Degradati
         low, high = map(float, amounts.split("-") if "-" in amounts else [amounts] * 2)
         least, most = {"noise": (0.1, 255), "blur": (0.1, 8), "jpeg": (1, 100)}[kind]
     except (ValueError, KeyError):
-        raise TtcError(f"cannot degrade by {specs[0]!r}; try noise:25, noise:5-50, noise:camera, blur:2 or jpeg:30") from None
+        raise TtcError(
+            f"cannot degrade by {specs[0]!r}; try noise:25, noise:5-50, noise:camera, blur:2 or jpeg:30"
+        ) from None
     if not least <= low <= high <= most:
         raise TtcError(f"{kind} must be from {least} to {most}, the lower amount first, not {amounts}")
     return WhiteNoise(low, high, float(clipped)) if kind == "noise" else {"blur": Blur, "jpeg": Jpeg}[kind](low, high)

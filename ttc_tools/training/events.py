@@ -7,6 +7,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Progress:
+    device: str
     stage: str  # such as "step 3/30" or "refining"
     done: float  # of the whole run, 0 to 1
     seconds_left: float

@@ -30,7 +30,9 @@ def _brightness_curve(level: Tensor, brightness: Tensor, flatness: Tensor) -> Te
     """The noise's deviation at each knot, from the flatter half of the blocks that are about that bright."""
     order, curve = brightness.argsort(), []
     groups = [group[flatness[group] >= flatness[group].median()] for group in order.chunk(24)]
-    centres, levels = (torch.stack([values[group].median() for group in groups]) for values in (brightness, level.log()))
+    centres, levels = (
+        torch.stack([values[group].median() for group in groups]) for values in (brightness, level.log())
+    )
     for knot in torch.linspace(-1, 1, _KNOTS).tolist():
         curve.append(((centres - knot).square() / -0.02).softmax(0) @ levels)
     return torch.stack(curve).exp()
@@ -83,7 +85,9 @@ class HarvestedNoise:
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
         spectra, size = self.harvest["spectra"], clean.shape[2]
         power = spectra[torch.randint(len(spectra), (len(clean),), device=clean.device)]
-        power = F.interpolate(F.pad(power, [0, 1, 0, 1], mode="circular"), size + 1, mode="bilinear", align_corners=True)
+        power = F.interpolate(
+            F.pad(power, [0, 1, 0, 1], mode="circular"), size + 1, mode="bilinear", align_corners=True
+        )
         response = power[..., :size, : size // 2 + 1].sqrt()
         # Other shots have more or less colour noise than these, and more or less noise in all.
         response[:, 1:] *= log_uniform(clean, 0.8, 1.6)

@@ -36,7 +36,7 @@ class Job:
         return self.settings.makes_pairs and self.source is not None
 
     def pairs(self, count: int, held_out: bool = False) -> tuple[Tensor, Tensor]:
-        """Spoiled and clean patches. Restoring has no up or down, and no favourite colour."""
+        """Spoiled and clean patches. Restoring has no up or down."""
         assert self.degradation is not None
         clean = choose(self.target.held_out if held_out else self.target.patches, count)
         if self.settings.makes_pairs:
@@ -52,7 +52,11 @@ class Job:
             return {"x": torch.randn(count, *self.target.patches.shape[1:], device=self.device)}
         if self.degradation is None:
             assert self.source is not None
-            return {"x": prime(choose(self.source.held_out if held_out else self.source.patches, count), self.settings.priming)}
+            return {
+                "x": prime(
+                    choose(self.source.held_out if held_out else self.source.patches, count), self.settings.priming
+                )
+            }
         x, y = self.pairs(count, held_out)
         if self.settings.plain:
             return {"x": x}

@@ -20,7 +20,9 @@ def mean_gap(critic: Critic, x: Tensor, y: Tensor, conditions: Tensor | None = N
     return (values[: len(x)].mean() - values[len(x) :].mean()) / x[0].numel()
 
 
-def w1_objective(critic: Critic, x: Tensor, y: Tensor, penalty_weight: float, conditions: Tensor | None = None) -> Tensor:
+def w1_objective(
+    critic: Critic, x: Tensor, y: Tensor, penalty_weight: float, conditions: Tensor | None = None
+) -> Tensor:
     """The one-sided WGAN-GP objective, which estimates W₁ at its maximum.
 
     Norms are root mean squares over a crop's d values, which makes the paper's λ (`penalty_weight`) λ/√d.

@@ -25,7 +25,9 @@ class Optimiser:
     torch.optim's Muon takes neither kernels nor batches of them, and works in bfloat16, which most CPUs do slowly.
     """
 
-    def __init__(self, network: nn.Module, betas: tuple[float, float], muon: bool = True, clip: float | None = None) -> None:
+    def __init__(
+        self, network: nn.Module, betas: tuple[float, float], muon: bool = True, clip: float | None = None
+    ) -> None:
         groups: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
         for name, parameter in network.named_parameters():
             kernel = muon and name.rpartition(".")[2].startswith(("weight", "filters"))
@@ -48,7 +50,9 @@ class Optimiser:
                 gradient = gradient * (self._clip / gradient.norm()).clamp(max=1)
             count, momenta = self.state["count"].add_(1), self.state["momentum"].lerp_(gradient, 1 - first)
             updates: list[Tensor] = []
-            for (shape, group), now, momentum in zip(self._groups, gradient.split(self._sizes), momenta.split(self._sizes), strict=True):
+            for (shape, group), now, momentum in zip(
+                self._groups, gradient.split(self._sizes), momenta.split(self._sizes), strict=True
+            ):
                 if shape:
                     matrices = now.lerp(momentum, first).view(len(group), shape[0], -1)
                     update = _orthogonalised(matrices) * (self.rate * 0.2 * max(matrices.shape[1:]) ** 0.5)

@@ -30,9 +30,14 @@ def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
     total, _, height, width = samples["x"].shape
     device = samples["x"].device
     rows = torch.arange(count, device=device) if total == count else torch.randint(total, (count,), device=device)
-    tops, lefts = (torch.randint(side - crop + 1, (count,), device=device) for side, crop in zip((height, width), size, strict=True))
+    tops, lefts = (
+        torch.randint(side - crop + 1, (count,), device=device)
+        for side, crop in zip((height, width), size, strict=True)
+    )
     return {
-        name: values.unfold(2, size[0], 1).unfold(3, size[1], 1)[rows, :, tops, lefts] if values.ndim == 4 else values[rows]
+        name: values.unfold(2, size[0], 1).unfold(3, size[1], 1)[rows, :, tops, lefts]
+        if values.ndim == 4
+        else values[rows]
         for name, values in samples.items()
     }
 

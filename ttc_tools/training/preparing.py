@@ -26,7 +26,9 @@ def _cutting(settings: Settings, is_source: bool) -> Cutting:
         pixels //= 4
     if settings.task == "translate":
         shrink_to = side if settings.paper and is_source else max(_STYLE_SIDE, side)
-        return Cutting(side, min(settings.crop_size, 64), pixels, shrink_to, (1,) if settings.plain else (0.85, 1, 1, 1, 1.2))
+        return Cutting(
+            side, min(settings.crop_size, 64), pixels, shrink_to, (1,) if settings.plain else (0.85, 1, 1, 1, 1.2)
+        )
     # Shrinking changes noise, but it only makes a clean image cleaner.
     zooms = (1, 1, 1.3, 1.7) if settings.makes_pairs and settings.degrade else (1,)
     return Cutting(side, min(settings.crop_size, 64), pixels, None, zooms)
@@ -34,7 +36,9 @@ def _cutting(settings: Settings, is_source: bool) -> Cutting:
 
 def _task(request: Request, source: Path | None, target: Path, note: Callable[[str], None]) -> Task:
     if source is not None and (request.degrade or request.task == "generate"):
-        raise TtcError(f"--source cannot go with {'--degrade' if request.degrade else '--task generate'}, which makes its own")
+        raise TtcError(
+            f"--source cannot go with {'--degrade' if request.degrade else '--task generate'}, which makes its own"
+        )
     if source is None and not request.degrade and request.task != "generate":
         raise TtcError("give --source, or --degrade to make one from the target, or --task generate")
     if request.task != "auto":
@@ -48,7 +52,9 @@ def _task(request: Request, source: Path | None, target: Path, note: Callable[[s
     return task
 
 
-def prepare(request: Request, source: Path | None, target: Path, device: torch.device, note: Callable[[str], None]) -> Job:
+def prepare(
+    request: Request, source: Path | None, target: Path, device: torch.device, note: Callable[[str], None]
+) -> Job:
     degradation = parse_degradation(request.degrade) if request.degrade else None
     settings = resolve(request, _task(request, source, target, note), large=device.type == "cuda")
     if settings.task == "generate":
@@ -58,9 +64,15 @@ def prepare(request: Request, source: Path | None, target: Path, device: torch.d
         _, channels, height, width = examples.patches.shape
         return Job(settings, choose_architecture(settings, channels, (height, width), False), examples)
 
-    sides = [load_corpus(folder, _cutting(settings, folder is source), settings.seed, note) for folder in (source, target) if folder]
+    sides = [
+        load_corpus(folder, _cutting(settings, folder is source), settings.seed, note)
+        for folder in (source, target)
+        if folder
+    ]
     # A denoiser is for the source's kind of image; a style may bring colour, or take it away.
-    channels = max(side.patches.shape[1] for side in sides) if settings.task == "translate" else sides[0].patches.shape[1]
+    channels = (
+        max(side.patches.shape[1] for side in sides) if settings.task == "translate" else sides[0].patches.shape[1]
+    )
     sides = [side.mapped(lambda x: with_channels(x.to(device), channels)) for side in sides]
     if degradation and not sides[0].eight_bit:
         degradation = parse_degradation(request.degrade, clipped=False)

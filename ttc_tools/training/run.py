@@ -146,13 +146,19 @@ class Run:
             chunks = self._chunks_for(shortest, 2, 256)
             pool = self._pool(lambda: job.draw(self.stack, self.chunk), chunks, "pool", self.stack)
             count = self.chunk if chunks > 4 else self.chunk // 2
-            held_out = self._pool(lambda: job.draw(self.stack, count, True), max(chunks // 12, 1), "held out", self.stack)
+            held_out = self._pool(
+                lambda: job.draw(self.stack, count, True), max(chunks // 12, 1), "held out", self.stack
+            )
         betas = (0.5, 0.999 if settings.paper else 0.99)
         return pool, held_out, Learner(loss, Optimiser(self.critic, betas, muon=not settings.paper))
 
     def _target_crops(self) -> Tensor:
         y = crops({"x": self.job.target.patches}, self.settings.batch_size, self.job.crop)["x"]
-        return y if self.settings.task == "generate" else torch.where(torch.rand_like(y[:, :1, :1, :1]) < 0.5, y.flip(3), y)
+        return (
+            y
+            if self.settings.task == "generate"
+            else torch.where(torch.rand_like(y[:, :1, :1, :1]) < 0.5, y.flip(3), y)
+        )
 
     def _refine(self, stage: Stage) -> None:
         job, settings, stack = self.job, self.settings, self.stack
@@ -170,10 +176,14 @@ class Run:
             batch = crops(pool.samples, settings.batch_size, job.crop)
             return refinement_error(stack, batch["x"], batch["y"], batch.get("conditions"))
 
-        pool = self._pool(lambda: job.draw(stack, self.chunk), min(self._chunks_for(stage, 2, 16), 16), self.position.stage)
+        pool = self._pool(
+            lambda: job.draw(stack, self.chunk), min(self._chunks_for(stage, 2, 16), 16), self.position.stage
+        )
         learner = Learner(loss, Optimiser(stack.critics, (0.9, 0.99), clip=0.1))
         # Renewed often enough that a noisy pixel is seen once or twice.
-        period = max(round(1.5 * self.chunk * settings.patch_size**2 / (settings.batch_size * settings.crop_size**2)), 1)
+        period = max(
+            round(1.5 * self.chunk * settings.patch_size**2 / (settings.batch_size * settings.crop_size**2)), 1
+        )
         try:
             self._iterate(stage, learner, settings.learning_rate, lambda iteration: pool.advance(iteration // period))
         except Diverged:
@@ -197,7 +207,11 @@ class Run:
                 results.append(self.stack.push(x))
             else:
                 judged = as_judged(self.stack.judge, x, x, jitter=False)
-                results.append(x + (self.stack.push(judged["x"], judged["conditions"]) - judged["x"]) / judged["gain"][:, None, None, None])
+                results.append(
+                    x
+                    + (self.stack.push(judged["x"], judged["conditions"]) - judged["x"])
+                    / judged["gain"][:, None, None, None]
+                )
         return torch.cat(results)
 
     # Pools, time and checkpoints
@@ -266,10 +280,17 @@ class Run:
             work = sum((each.iterations or 0) * costs[each.kind] for each in later) / costs[stage.kind]
             left = pace * (work - position.iteration)
         w1 = objective if stage.kind == "critic" else position.w1[-1] if position.w1 else None
-        self.observer.progress(Progress(stage.label, position.elapsed / (position.elapsed + left + 1e-9), left, w1))
+        self.observer.progress(
+            Progress(str(self.device), stage.label, position.elapsed / (position.elapsed + left + 1e-9), left, w1)
+        )
 
     def _save_if_due(self) -> None:
-        if self._checkpoint and self._learner and rank() == 0 and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+        if (
+            self._checkpoint
+            and self._learner
+            and rank() == 0
+            and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        ):
             parts: dict[str, nn.Module | dict[str, Tensor]] = {
                 "stack": self.stack,
                 "critic": self.critic,

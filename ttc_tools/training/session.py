@@ -72,7 +72,11 @@ def train(
         except Diverged as error:
             kept = "no critic was good yet"
             if len(run.stack):
-                kept = f"the {len(run.stack)} good critics are in {path}" if path else "pass output= to keep the good critics"
+                kept = (
+                    f"the {len(run.stack)} good critics are in {path}"
+                    if path
+                    else "pass output= to keep the good critics"
+                )
                 _save(_finished(run, refined=False), path)
             raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
         _review(run, observer)
@@ -104,7 +108,9 @@ def _check_output(path: Path | None, resume: bool, overwrite: bool) -> None:
         raise TtcError("--resume needs an output to go on with, and cannot go with --overwrite")
     if path is not None:
         if not resume and not overwrite and checkpoint_path(path).exists():
-            raise TtcError(f"{checkpoint_path(path)} holds an unfinished run; use --resume, or --overwrite to start again")
+            raise TtcError(
+                f"{checkpoint_path(path)} holds an unfinished run; use --resume, or --overwrite to start again"
+            )
         check_writable(path, resume or overwrite)
 
 
@@ -136,7 +142,9 @@ def _announcement(job: Job, position: Position) -> str:
     if settings.minutes is None:
         return f"{verb} {settings.steps} steps of {settings.iterations} iterations on {where}."
     minutes = max(settings.minutes - position.elapsed / 60, 0)
-    return f"{verb} {settings.steps} steps on {where}. This will take about {minutes:.3g} minutes (--minutes sets that)."
+    return (
+        f"{verb} {settings.steps} steps on {where}. This will take about {minutes:.3g} minutes (--minutes sets that)."
+    )
 
 
 def _review(run: Run, observer: Observer) -> None:
@@ -147,8 +155,8 @@ def _review(run: Run, observer: Observer) -> None:
             observer.note(check_denoiser(job, run.denoised, run.affordable(96) // 2))
         except TtcError as error:
             raise TtcError(f"no bundle was written: {error}") from None
-    elif step := stalled_after(run.position.held_out_w1):
-        observer.note(f"On held-out images, steps after step {step} stopped helping: longer training may help, more steps will not.")
+    elif step := stalled_after(run.position.w1, run.position.held_out_w1):
+        observer.note(f"More steps stopped helping after step {step}: W₁ is level, and near zero on held-out images.")
 
 
 def _finished(run: Run, refined: bool) -> Model:
@@ -169,7 +177,9 @@ def _finished(run: Run, refined: bool) -> Model:
         },
         Manifest,
     )
-    return Model(manifest, {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}, job.device)
+    return Model(
+        manifest, {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}, job.device
+    )
 
 
 def _save(model: Model, path: Path | None) -> None:

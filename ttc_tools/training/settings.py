@@ -67,7 +67,7 @@ class Settings(Record, frozen=True, kw_only=True):
 
     @property
     def priming(self) -> Priming:
-        return Priming(0.8, (0.05, 0.04, 0.02)) if self.task == "translate" and not self.plain else Priming()
+        return Priming(0.7, (0.05, 0.03, 0.02)) if self.task == "translate" and not self.plain else Priming()
 
 
 def read_request(options: dict[str, Any]) -> Request:
@@ -94,8 +94,8 @@ def _preset(request: Request, task: Task, large: bool) -> dict[str, Any]:
         steps, batch, fraction = {"denoise": (20, 16, 0.7), "translate": (30, 16, 0.9), "generate": (20, 50, 0.9)}[task]
         rate, crop = 1e-4, 32 if task == "generate" else 128
     elif task == "denoise":
-        steps, fraction, rate = 12 if request.plain else 4, 0.7, 4e-3
-        batch, crop = (32, 64) if large else (8, 48)
+        steps, fraction, rate = 20 if request.plain else 4, 0.7, 3e-3 if large else 4e-3
+        batch, crop = (48, 64) if large else (8, 48)
     elif task == "translate":
         steps, fraction, rate = 30, 0.9, 2e-3
         batch, crop = (48, 96) if large else (8, 64)

@@ -40,4 +40,16 @@ def _look(patches: Tensor) -> _Look:
 def survey(source_patches: Tensor, target_patches: Tensor) -> tuple[Task, str]:
     """The task, and a sentence on what was seen."""
     source, target = _look(source_patches), _look(target_patches)
-    return "translate", ""
+    floors = f"flat areas vary by {source.floor:.1f}/255 in the source and {target.floor:.1f}/255 in the target"
+    # Paint and foliage are rough too, but their roughness is coarse and comes and goes across a picture.
+    if source.floor > 1.3 * target.floor and (source.evenness > 0.65 or source.whiteness > 0.5):
+        return "denoise", f"The source looks noisy: {floors}."
+    neither = "That is neither noise nor a style"
+    if source.sharpness < 0.55 * target.sharpness:
+        return "translate", f"The source looks blurred beside the target. {neither}: --degrade blur:2 may serve better."
+    if source.contrast < 0.7 * target.contrast and source.darkest > target.darkest + 30:
+        return (
+            "translate",
+            f"The source looks hazy beside the target. {neither}, so texture will change as well as contrast.",
+        )
+    return "translate", f"The folders differ, if at all, in something other than noise: {floors}."

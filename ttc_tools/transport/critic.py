@@ -1,6 +1,7 @@
 """A critic u and its gradient in closed form: one class for every architecture."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,8 +12,7 @@ from ttc_tools.bundles.manifest import BANK_SIZE, Architecture
 from ttc_tools.transport.weights import Weights
 
 _LEAK = 0.1
-_BANK_PADDING = [BANK_SIZE // 2 - 1] * 4
-_unpad = torch.ops.aten.replication_pad2d_backward
+_BANK_PADDING = BANK_SIZE // 2 - 1
 
 
 def colour_basis(channels: int) -> Tensor:
@@ -39,6 +39,34 @@ def _zero_mean(kernel: Tensor) -> Tensor:
     return kernel - kernel.mean((2, 3), keepdim=True)
 
 
+def _spent(tensor: Tensor) -> Tensor | None:
+    """Memory to write a result into, unless autograd may want what is in it. This keeps a tile in the cache."""
+    return None if torch.is_grad_enabled() else tensor
+
+
+def _cells(image: Tensor, padding: int) -> Tensor:
+    """2×2 cells as channels. Convolving them is convolving at stride 2, and the transpose is many times quicker.
+
+    The edge is repeated, since zeros around an image would look like an edge in it.
+    """
+    return F.pixel_unshuffle(F.pad(image, [padding] * 4, mode="replicate"), 2)
+
+
+def _unpadded(gradient: Tensor, padding: int) -> Tensor:
+    """The transpose of repeating the edge."""
+    inside = gradient[..., padding : gradient.shape[2] - padding, padding : gradient.shape[3] - padding]
+    return torch.ops.aten.replication_pad2d_backward(gradient, inside.detach(), [padding] * 4)
+
+
+def _plus_enlarged(fine: Tensor, coarse: Tensor | None) -> Tensor:
+    if coarse is None:
+        return fine
+    factor = fine.shape[2] // coarse.shape[2]
+    # Whole rows at a time: with three channels, F.interpolate takes ten times as long.
+    rows = torch.stack([coarse.movedim(1, -1)] * factor, 3).flatten(2, 3)
+    return (fine.movedim(1, -1).unflatten(1, (-1, factor)) + rows[:, :, None]).flatten(1, 2).movedim(-1, 1)
+
+
 @dataclass
 class _Kernels:
     """A layer's weights in the form that the convolutions take."""
@@ -46,6 +74,7 @@ class _Kernels:
     scale: int  # image pixels to one of this layer's
     padding: int
     skip: bool
+    on_cells: bool
     convolution: Tensor | None = None
     bank: Tensor | None = None
     readout: Tensor | None = None
@@ -55,11 +84,9 @@ class _Kernels:
 class _Trace:
     """What the gradient needs from a layer's forward pass."""
 
-    inputs: Tensor
-    outputs: Tensor
+    input_shape: torch.Size
     activation: Tensor | None = None
     gate: Tensor | None = None
-    pooled: Tensor | None = None
     bank_slope: Tensor | None = None
 
 
@@ -96,16 +123,18 @@ class Critic(Weights):
         for index, layer in enumerate(form.layers):
             scale *= layer.stride
             skip = not form.classic and not layer.dense and layer.stride == 1 and layer.width == inputs
-            kernels = _Kernels(scale, max(layer.kernel - 1, 0) // 2, skip)
+            on_cells = index == 0 and form.size is None and layer.stride == 2 and layer.kernel % 2 == 0
+            kernels = _Kernels(scale, max(layer.kernel - 1, 0) // 2, skip, on_cells)
             if layer.kernel or layer.dense:
                 weight = self[f"weight{index}"]
                 if index == 0:
                     weight = form.gain * (_zero_mean(weight) if form.keeps_mean else weight)
                 if form.smooth_strides and layer.stride == 2:
                     weight = F.avg_pool2d(F.pad(weight, [1] * 4), 2, stride=1)
+                if on_cells:
+                    weight = F.pixel_unshuffle(weight, 2)
                 kernels.convolution = weight.contiguous(memory_format=torch.channels_last)
             if layer.bank:
-                # A 3×3 convolution of 2×2 cells is the 6×6 one at stride 2, and its transpose is far quicker.
                 bank = F.pixel_unshuffle(_zero_mean(self[f"filters{index}"]) * (2 * form.gain * scale), 2)
                 kernels.bank = bank.contiguous(memory_format=torch.channels_last)
             if not form.classic or index == len(form.layers) - 1:
@@ -120,77 +149,82 @@ class Critic(Weights):
             value = F.linear(conditions, self[f"{name}_by_noise{index}"], value)
         return value[..., None, None]
 
-    def _run(self, x: Tensor, conditions: Tensor | None) -> list[tuple[_Kernels, _Trace]]:
-        hidden = pooled = x = x.contiguous(memory_format=torch.channels_last)
-        pooled_by, tape = 1, []
+    def _convolve(self, index: int, kernels: _Kernels, inputs: Tensor) -> Tensor:
+        assert kernels.convolution is not None
+        if kernels.on_cells:
+            return F.conv2d(_cells(inputs, kernels.padding), kernels.convolution)
+        stride = self.architecture.layers[index].stride
+        if index == 0 and kernels.padding:
+            return F.conv2d(F.pad(inputs, [kernels.padding] * 4, mode="replicate"), kernels.convolution, None, stride)
+        return F.conv2d(inputs, kernels.convolution, None, stride, kernels.padding)
+
+    def _transpose(self, index: int, kernels: _Kernels, local: Tensor, shape: torch.Size) -> Tensor:
+        kernel, padding, layer = kernels.convolution, kernels.padding, self.architecture.layers[index]
+        assert kernel is not None
+        if kernels.on_cells:
+            return _unpadded(F.pixel_shuffle(F.conv_transpose2d(local, kernel), 2), padding)
+        if layer.dense:
+            return (local.flatten(1) @ kernel.flatten(1)).reshape(shape)
+        spare = [(side + 2 * padding - layer.kernel) % layer.stride for side in shape[2:]]
+        if index == 0 and padding:
+            return _unpadded(F.conv_transpose2d(local, kernel, None, layer.stride, 0, spare), padding)
+        return F.conv_transpose2d(local, kernel, None, layer.stride, padding, spare)
+
+    def _run(self, x: Tensor, conditions: Tensor | None) -> Iterator[tuple[Tensor, _Kernels, _Trace]]:
+        """Each layer's outputs, with what the gradient needs of it."""
+        hidden = pooled = x.contiguous(memory_format=torch.channels_last)
         for index, kernels in enumerate(self._kept or self._kernels()):
-            trace, padding = _Trace(hidden, hidden), kernels.padding
+            trace = _Trace(hidden.shape)
             if kernels.convolution is not None:
-                if index == 0 and padding:  # zeros around the image itself would look like an edge
-                    hidden, padding = F.pad(x, [padding] * 4, mode="replicate"), 0
-                response = F.conv2d(hidden, kernels.convolution, None, self.architecture.layers[index].stride, padding)
-                response = response.add_(self._by_noise("bias", index, conditions))
+                response = self._convolve(index, kernels, hidden).add_(self._by_noise("bias", index, conditions))
                 if self.architecture.classic:
-                    hidden = F.leaky_relu(response, _LEAK)
+                    trace.activation = F.leaky_relu(response, _LEAK)
                 else:
                     trace.gate = response.sigmoid()
-                    hidden = response * trace.gate
-                trace.activation = hidden
-                if kernels.skip:
-                    hidden = hidden + trace.inputs
+                    trace.activation = torch.mul(response, trace.gate, out=_spent(response))
+                hidden = torch.add(hidden, trace.activation) if kernels.skip else trace.activation
             if kernels.bank is not None:
-                if kernels.scale // 2 > pooled_by:
-                    pooled, pooled_by = F.avg_pool2d(pooled, kernels.scale // 2 // pooled_by), kernels.scale // 2
-                cells = F.pixel_unshuffle(F.pad(pooled, _BANK_PADDING, mode="replicate"), 2)
-                response = F.conv2d(cells, kernels.bank)
+                if (factor := pooled.shape[2] * kernels.scale // (2 * x.shape[2])) > 1:
+                    pooled = F.avg_pool2d(pooled, factor)
+                response = F.conv2d(_cells(pooled, _BANK_PADDING), kernels.bank)
                 energy = torch.addcmul(self._by_noise("floor", index, conditions).exp(), response, response)
-                trace.pooled, trace.bank_slope = pooled, response / energy
-                hidden = energy.log() if kernels.convolution is None else hidden + energy.log()
-            trace.outputs = hidden
-            tape.append((kernels, trace))
-        return tape
+                trace.bank_slope = torch.div(response, energy, out=_spent(response))
+                energy = torch.log(energy, out=_spent(energy))
+                hidden = energy if kernels.convolution is None else energy.add_(hidden)
+            yield hidden, kernels, trace
 
     def forward(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
         """u(x), one number for each image."""
         terms = [
-            (trace.outputs.sum((2, 3)) * kernels.readout.flatten()).sum(1)
-            for kernels, trace in self._run(x, conditions)
+            (outputs.sum((2, 3)) * kernels.readout.flatten()).sum(1)
+            for outputs, kernels, _ in self._run(x, conditions)
             if kernels.readout is not None
         ]
         return torch.stack(terms).sum(0)
 
     def gradient(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
         """∇u(x), of the same shape as x."""
-        tape = self._run(x, conditions)
+        tape = [(kernels, trace) for _, kernels, trace in self._run(x, conditions)]
         upstream: Tensor | None = None  # the derivative by the current layer's outputs
-        parts = []  # the derivative by the image, at each scale that sees it, coarsest first
+        total: Tensor | None = None  # the derivative by the image, at the finest scale so far
         while tape:
             kernels, trace = tape.pop()
             if kernels.readout is not None:
                 upstream = kernels.readout if upstream is None else upstream.add_(kernels.readout)
             assert upstream is not None
             if kernels.bank is not None and trace.bank_slope is not None:
-                cells = F.conv_transpose2d(trace.bank_slope * upstream, kernels.bank * (8 / kernels.scale**2))
-                parts.append(_unpad(F.pixel_shuffle(cells, 2), trace.pooled, _BANK_PADDING))
-            if kernels.convolution is not None and trace.activation is not None:
+                local = torch.mul(trace.bank_slope, upstream, out=_spent(trace.bank_slope))
+                cells = F.conv_transpose2d(local, kernels.bank * (8 / kernels.scale**2))
+                total = _plus_enlarged(_unpadded(F.pixel_shuffle(cells, 2), _BANK_PADDING), total)
+            if trace.activation is not None:
                 if trace.gate is None:
                     local = torch.where(trace.activation > 0, upstream, upstream * _LEAK)
                 else:  # SiLU's derivative from its value s and its gate g: s + g (1 − s)
-                    local = torch.lerp(trace.activation, trace.gate.new_ones(()), trace.gate) * upstream
-                below = self._transpose(local, kernels.convolution, kernels.padding, trace.inputs, len(tape))
+                    local = torch.lerp(trace.activation, trace.gate.new_ones(()), trace.gate, out=_spent(trace.gate))
+                    local = torch.mul(local, upstream, out=_spent(local))
+                below = self._transpose(len(tape), kernels, local, trace.input_shape)
                 upstream = below.add_(upstream) if kernels.skip else below
                 if not tape:
-                    parts.append(upstream)
-        total = parts[0]
-        for part in parts[1:]:
-            total = part + (total if total.shape == part.shape else F.interpolate(total, size=part.shape[2:]))
+                    total = _plus_enlarged(upstream, total)
+        assert total is not None
         return total
-
-    def _transpose(self, local: Tensor, kernel: Tensor, padding: int, inputs: Tensor, index: int) -> Tensor:
-        stride = self.architecture.layers[index].stride
-        if self.architecture.layers[index].dense:
-            return (local.flatten(1) @ kernel.flatten(1)).reshape(inputs.shape)
-        spare = [(side + 2 * padding - kernel.shape[2]) % stride for side in inputs.shape[2:]]
-        if index == 0 and padding:
-            return _unpad(F.conv_transpose2d(local, kernel, None, stride, 0, spare), inputs, [padding] * 4)
-        return F.conv_transpose2d(local, kernel, None, stride, padding, spare)

@@ -1,14 +1,27 @@
 """Choosing where to compute."""
 
+import ctypes
+import functools
 import os
+import platform
 
 import torch
 
 from ttc_tools.errors import TtcError
 
 
+@functools.cache
+def keep_freed_memory() -> None:
+    """By default glibc returns each tile's buffers to the kernel, and faulting them back in takes a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+
+
 def pick_device(name: str | torch.device = "auto") -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU. A device that is named and absent is an error."""
+    keep_freed_memory()
     kind, _, number = str(name).partition(":")
     if kind == "cpu":
         return torch.device("cpu")

@@ -38,5 +38,8 @@ def prime(x: Tensor, priming: Priming, generator: torch.Generator | None = None)
     for octave, deviation in enumerate(priming.noise):
         shape = (*x.shape[:2], *(math.ceil(side / 2**octave) for side in x.shape[2:]))
         noise = torch.randn(shape, generator=generator, device=generator.device if generator else x.device).to(x.device)
-        x = x + deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
+        x = (
+            x
+            + deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
+        )
     return x

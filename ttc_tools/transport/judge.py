@@ -75,7 +75,9 @@ class Judge(Weights):
         steps = cut.mean(2).diff(dim=-1).abs()
         peakedness = ((steps.square().mean((2, 3)) + _TINY) / (steps.mean((2, 3)).square() + _TINY)).log()
         brightness = cut.mean((2, 3, 4))
-        contrast = ((brightness - brightness.mean(1, keepdim=True)) / (10 * detail.sqrt().mean(1, keepdim=True))).asinh()
+        contrast = (
+            (brightness - brightness.mean(1, keepdim=True)) / (10 * detail.sqrt().mean(1, keepdim=True))
+        ).asinh()
         level = level.masked_fill((high == low).flatten(2).all(2), -torch.inf)
         return torch.cat([torch.stack([level, 2 * clipped, 2 * peakedness - 1, contrast], 2), shape], 2)
 

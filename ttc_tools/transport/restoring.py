@@ -59,7 +59,13 @@ def judge_noise(
 
 
 def restore(
-    stack: Stack, plane: np.ndarray, stops: Sequence[int], scale: Scale, conditions: Tensor | None, blend: float, tile: int
+    stack: Stack,
+    plane: np.ndarray,
+    stops: Sequence[int],
+    scale: Scale,
+    conditions: Tensor | None,
+    blend: float,
+    tile: int,
 ) -> list[np.ndarray]:
     """An HWC plane after each number of steps in `stops`."""
     form, device = stack.architecture, next(stack.parameters()).device

@@ -45,7 +45,10 @@ class Stack(nn.Module):
             return x - self.step_sizes[index] * blended(critic.gradient, x, form.size)
         height, width = x.shape[2:]
         top, left = (index * 3 % form.stride, index * 5 % form.stride) if form.smooth_strides else (0, 0)
-        bottom, right = round_up(top + height, form.stride) - top - height, round_up(left + width, form.stride) - left - width
+        bottom, right = (
+            round_up(top + height, form.stride) - top - height,
+            round_up(left + width, form.stride) - left - width,
+        )
         if top or left or bottom or right:
             x = F.pad(x, [left, right, top, bottom], mode="replicate")
         if tile is None or x.shape[2] * x.shape[3] <= tile**2:

@@ -40,7 +40,10 @@ def blended(function: Callable[[Tensor], Tensor], x: Tensor, size: tuple[int, in
     if x.shape[2:] == size:
         return function(x)
     hops = [max(side // 2, 1) for side in size]
-    extra = [round_up(max(have - side, 0), hop) + side - have for have, side, hop in zip(x.shape[2:], size, hops, strict=True)]
+    extra = [
+        round_up(max(have - side, 0), hop) + side - have
+        for have, side, hop in zip(x.shape[2:], size, hops, strict=True)
+    ]
     padded = F.pad(x, [0, extra[1], 0, extra[0]], mode="replicate")
     window = torch.outer(*(torch.hann_window(side + 2, periodic=False, device=x.device)[1:-1] for side in size))
     total, weight = torch.zeros_like(padded), torch.zeros_like(padded[0, 0])

@@ -1,0 +1,70 @@
+"""`ttc eval`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ttc_tools.atomic import check_writable
+from ttc_tools.cli import options
+from ttc_tools.cli.loading import open_model
+from ttc_tools.cli.output import say, table
+from ttc_tools.errors import TtcError
+
+
+def evaluate(
+    target: Annotated[Path, Option(help="The clean images, or the style to compare with.")],
+    source: Annotated[Path | None, Option(help="Images to apply the bundle to.")] = None,
+    bundle: options.Bundle = None,
+    degrade: options.Degrade = None,
+    steps: Annotated[str | None, Option(help="Step counts to score, such as 4,12,30.")] = None,
+    unpaired: Annotated[bool, Option("--unpaired", help="KID and FID even if file names match.")] = False,
+    baseline: Annotated[bool, Option("--baseline", help="Also score adversarial regularisation.")] = False,
+    plot: Annotated[Path | None, Option(help="Also plot the scores, as PNG, SVG or PDF.")] = None,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+) -> None:
+    """Score a bundle by step: PSNR and SSIM for pairs, KID and FID for unpaired folders."""
+    from ttc_tools.evaluation.report import LABELS, check_plot
+
+    if (source is None) == (not degrade):
+        raise TtcError("give either --source or --degrade")
+    if steps is not None and not all(part.strip().isdecimal() for part in steps.split(",")):
+        raise TtcError(f"steps must be whole numbers with commas between, such as 4,12,30, not {steps}")
+    if plot:
+        check_plot(plot)
+        check_writable(plot, overwrite)
+    asked = [int(part) for part in steps.split(",")] if steps else []
+    model, announcement = open_model(bundle, None, device, max(asked, default=None))
+    stops = [model.count_steps(count) for count in asked]
+
+    from ttc_tools.evaluation.paired import evaluate_pairs, names_match
+    from ttc_tools.evaluation.unpaired import evaluate_folders
+
+    # A style has no right answer for a picture, and its two folders may both be numbered from 1.
+    if source and (unpaired or model.task == "translate" or not names_match(source, target)):
+        if baseline or (model.task == "denoise" and not unpaired):
+            raise TtcError(
+                f"PSNR needs images of the same names in {source} and {target}; --unpaired gives KID and FID"
+            )
+        report = evaluate_folders(model, source, target, stops, seed)
+    else:
+        report = evaluate_pairs(model, source, target, tuple(degrade or ()), stops, baseline, seed)
+    say(
+        f"{announcement} Scored {report.images} images"
+        + "".join(f"; {key}: {value}" for key, value in report.about.items())
+    )
+    if plot:
+        report.plot(plot)
+    if as_json:
+        print(json.dumps(asdict(report), indent=2))
+        return
+    rows = [[row["step"], *list(row.values())[1:]] for row in report.rows]
+    lines = [*rows, *([["baseline", *report.baseline.values()]] if report.baseline else [])]
+    table(
+        [[LABELS[name] for name in report.rows[0]], *([step, *(f"{x:.3f}" for x in scores)] for step, *scores in lines)]
+    )

@@ -1,0 +1,59 @@
+"""Messages and progress go to stderr, results to stdout. Users' text is never read as markup."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LOG_SECONDS = 10
+
+
+def printable(text: object) -> str:
+    """A file name or a manifest must not be able to steer the terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def result(line: object) -> None:
+    print(printable(line), flush=True)
+
+
+def table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+@contextmanager
+def progress(quiet_at_first: bool = False) -> Iterator[Callable[[str, float], None]]:
+    """Yields a function of a status and the share that is done: a bar on a terminal, now and then a line in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        with Progress(
+            *columns,
+            console=Console(stderr=True, soft_wrap=True),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=sys.stdout.isatty(),
+        ) as bar:
+            task = bar.add_task("", total=1)
+            yield lambda status, done: bar.update(task, description=printable(status), completed=done)
+        return
+    due = time.monotonic() + _LOG_SECONDS * quiet_at_first
+
+    def log(status: str, done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _LOG_SECONDS
+            say(status)
+
+    yield log

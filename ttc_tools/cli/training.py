@@ -1,0 +1,92 @@
+"""`ttc train`."""
+
+import os
+import shlex
+import subprocess
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from ttc_tools.cli import options
+from ttc_tools.cli.output import progress, result, say
+
+
+def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None) -> Path:
+    def name(path: Path) -> str:
+        return path.stem if path.is_file() else path.resolve().name
+
+    start = name(source) if source else "-".join(degrade or ["noise"]).replace(":", "").replace("/", "")
+    return Path(f"{start}-to-{name(target or Path())}.safetensors")
+
+
+def _command_for(task: str, output: Path) -> str:
+    words = ["ttc", task, *([] if task == "generate" else ["IMAGE"]), "--bundle", str(output)]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def train(
+    source: Annotated[Path | None, Option(help="Images of the kind that you have.")] = None,
+    target: Annotated[Path | None, Option(help="Images of the kind that you want. They need not be pairs.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Default: <source>-to-<target>.safetensors.")] = None,
+    task: Annotated[str, Option(help="auto, denoise, translate or generate.")] = "auto",
+    degrade: options.Degrade = None,
+    minutes: Annotated[float | None, Option(help="The time for the whole run, from 0.3. Default: 10.")] = None,
+    steps: Annotated[int | None, Option(help="How many critics. Default: 4, 30 to translate, 40 to generate.")] = None,
+    plain: Annotated[bool, Option("--plain", help="The published method alone.")] = False,
+    preset: Annotated[str, Option(help="default, or paper for the paper's critics and settings.")] = "default",
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a stopped run, or add steps to a finished one.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    iterations: Annotated[int | None, Option(help="Minibatches for each critic, instead of --minutes.")] = None,
+    refine_iterations: Annotated[int | None, Option(help="Minibatches of refinement; 0 for none.")] = None,
+    batch_size: Annotated[int | None, Option(help="Crops in a minibatch, for each process.")] = None,
+    crop_size: Annotated[int | None, Option(help="The side of a crop, a multiple of 16.")] = None,
+    step_fraction: Annotated[float | None, Option(help="θ: a step's length as a share of W₁.")] = None,
+    penalty_weight: Annotated[float | None, Option(help="λ: the gradient penalty's weight. Default: 1000.")] = None,
+    learning_rate: Annotated[float | None, Option(help="The optimiser's peak rate.")] = None,
+    start_from: Annotated[str, Option(help="Generating: noise, or an untrained generator.")] = "noise",
+) -> None:
+    """Train a bundle on two unpaired folders, or on one."""
+    arguments: dict[str, Any] = dict(locals())
+    started = time.monotonic()
+    path = arguments["output"] = output or _default_output(source, target, degrade)
+
+    import numpy as np
+
+    from ttc_tools.images.figures import grid, write_image
+    from ttc_tools.training import session
+    from ttc_tools.training.checkpoint import checkpoint_path
+    from ttc_tools.training.events import Observer, Progress
+
+    preview_path = path.with_name(f"{path.stem}.preview.png")
+    previews = overwrite or resume or not preview_path.exists()
+
+    class Console(Observer):
+        def note(self, message: str) -> None:
+            say(message)
+
+        def progress(self, progress: Progress) -> None:
+            w1 = "" if progress.w1 is None else f"  W₁ {progress.w1:.4f}"
+            left = "{}:{:02}".format(*divmod(round(progress.seconds_left), 60))
+            show(f"{progress.device}  {progress.stage}{w1}  {left} left", progress.done)
+
+        def preview(self, rows: np.ndarray) -> None:
+            if previews:
+                if not preview_path.exists():
+                    say(f"Watch it learn in {preview_path}: source, result so far, target.")
+                write_image(preview_path, grid(rows))
+
+    try:
+        with progress() as show:
+            model = session.train(**arguments, observer=Console(), started=started)
+    except KeyboardInterrupt:
+        say("Stopped. The same command with --resume goes on." if checkpoint_path(path).exists() else "Stopped.")
+        raise Exit(130) from None
+    if os.environ.get("RANK", "0") == "0":
+        say(f"Saved {path}. To use it:")
+        result(_command_for(model.task, path))

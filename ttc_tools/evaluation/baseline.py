@@ -1,0 +1,33 @@
+"""Adversarial regularisation (Lunz, Öktem and Schönlieb), the paper's baseline for denoising."""
+
+import torch
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.picture import Page
+from ttc_tools.model import Model
+from ttc_tools.transport.pixels import with_channels
+
+_ITERATIONS = 60
+_RATE = 0.1
+
+
+@torch.no_grad()
+def regularised(model: Model, page: Page, noise: float) -> Page:
+    """Descend ½‖x − x₀‖² + η u₀(x) from x₀. `noise`, which gives η, is the deviation on the scale of 0 to 1."""
+    if model.task != "denoise" or model.manifest.phases != ("transport",):
+        raise TtcError("the baseline needs a denoiser trained with --plain, whose first critic is an unrefined one")
+    stack, scale = model.stack, model.scale_for(page)
+    if not stack.step_sizes[0]:
+        raise TtcError("the baseline needs a first critic that tells the two sides apart, and this one's W₁ is 0")
+    low, high = page.value_range
+    weight = noise * (high - low) / scale.radius
+    result = page.holding(page.pixels.copy())
+    for group in page.groups(stack.architecture.channels == 1):
+        for place in group:
+            plane = page.pixels[place]
+            x = start = with_channels(scale.tensor(plane).to(model.device), stack.architecture.channels)
+            for iteration in range(_ITERATIONS):
+                gradient = (x - stack.step(0, x, tile=512)) / stack.step_sizes[0]
+                x = x - _RATE * (1 - iteration / _ITERATIONS) * (x - start + weight * gradient)
+            result.pixels[place] = scale.changed(plane, with_channels(x - start, plane.shape[2]))
+    return result

@@ -1,0 +1,99 @@
+"""PSNR and SSIM after each step, against known clean images."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from ttc_tools.errors import TtcError
+from ttc_tools.evaluation.baseline import regularised
+from ttc_tools.evaluation.report import Report
+from ttc_tools.images.files import read_picture
+from ttc_tools.images.folders import find_images
+from ttc_tools.images.picture import Page
+from ttc_tools.model import Model, Options
+from ttc_tools.training.degradations import parse_degradation
+from ttc_tools.training.pools import reseed
+from ttc_tools.transport.pixels import Scale
+
+_PERFECT = 100.0  # dB, for equal images: JSON has no infinity
+
+
+def _by_name(folder: Path) -> dict[Path, Path]:
+    named: dict[Path, Path] = {}
+    for file in find_images(folder):
+        if (other := named.setdefault(file.relative_to(folder).with_suffix(""), file)) != file:
+            raise TtcError(f"cannot match by name: {other} and {file} differ only in their extension")
+    return named
+
+
+def names_match(source: Path, target: Path) -> bool:
+    sources, targets = (
+        {file.relative_to(side).with_suffix("") for file in find_images(side)} for side in (source, target)
+    )
+    return bool(sources & targets)
+
+
+def _matched(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
+    sources, targets = _by_name(source), _by_name(target)
+    if missing := [file for name, file in sources.items() if name not in targets]:
+        raise TtcError(f"{missing[0]} has no image of the same name in {target}")
+    for name, file in sources.items():
+        ours, theirs = read_picture(file).pages, read_picture(targets[name]).pages
+        if [_values(page).shape for page in ours] != [_values(page).shape for page in theirs]:
+            raise TtcError(f"{file} and {targets[name]} differ in size or channels")
+        yield from zip(ours, theirs, strict=True)
+
+
+def _degraded(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple[Page, Page]]:
+    for index, file in enumerate(find_images(target)):
+        for page, plane in read_picture(file).planes():
+            scale, spoil = Scale.between(*page.value_range), parse_degradation(specs, clipped=plane.dtype == np.uint8)
+            with torch.random.fork_rng([]):
+                reseed(torch.device("cpu"), seed, index)
+                x = scale.tensor(plane)
+                spoiled, clean = (scale.changed(plane, side - x)[None] for side in spoil(x))
+            colour = Page(clean, "rgb" if plane.shape[2] == 3 else "grey", bits=page.bits)
+            yield colour.holding(spoiled), colour
+
+
+def _values(page: Page) -> np.ndarray:
+    low, high = page.value_range
+    return (page.pixels[..., : page.colours].astype(np.float32) - low) / (high - low)
+
+
+def ssim(first: np.ndarray, second: np.ndarray) -> float:
+    """Of HWC images from 0 to 1."""
+    if min(first.shape[:2]) < 7:
+        raise TtcError("SSIM needs images of at least 7×7")
+    return float(structural_similarity(first, second, data_range=1, channel_axis=2))
+
+
+def _scores(result: Page, truth: Page) -> tuple[float, float]:
+    ours, theirs = _values(result), _values(truth)
+    psnr = _PERFECT if np.array_equal(ours, theirs) else peak_signal_noise_ratio(theirs, ours, data_range=1)
+    return psnr, float(np.mean([ssim(*frames) for frames in zip(ours, theirs, strict=True)]))
+
+
+def evaluate_pairs(
+    model: Model,
+    source: Path | None,
+    target: Path,
+    degrade: tuple[str, ...] = (),
+    stops: list[int] | None = None,
+    baseline: bool = False,
+    seed: int = 0,
+) -> Report:
+    """Means over images, which are matched by file name or made from `target` by `degrade`."""
+    stops = sorted({0, *(stops or range(model.steps + 1))})
+    pairs = _degraded(target, degrade, seed) if source is None else _matched(source, target)
+    scores = []
+    for spoiled, clean in pairs:
+        results = [regularised(model, spoiled, float((_values(spoiled) - _values(clean)).std()))] if baseline else []
+        results = model.render(spoiled, stops, Options(seed=seed)) + results
+        scores.append([_scores(result, clean) for result in results])
+    means = [{"psnr": psnr, "ssim": similarity} for psnr, similarity in np.mean(scores, 0).tolist()]
+    rows = [{"step": stop} | mean for stop, mean in zip(stops, means, strict=False)]
+    return Report(len(scores), rows, baseline=means[-1] if baseline else None)

@@ -1,0 +1,81 @@
+"""KID and FID between a model's results and a folder that has no pairs for them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from skimage.color import rgb2gray
+from torch import Tensor
+
+from ttc_tools.errors import TtcError, reason
+from ttc_tools.evaluation.paired import ssim
+from ttc_tools.evaluation.report import Report
+from ttc_tools.images.figures import displayable
+from ttc_tools.images.files import read_picture
+from ttc_tools.images.folders import find_images
+from ttc_tools.model import Model, Options
+
+FEATURES = "timm/inception_v3.tv_in1k"
+
+
+def _feature_network() -> torch.nn.Module:
+    import timm
+
+    try:
+        return timm.create_model(FEATURES.removeprefix("timm/"), pretrained=True, num_classes=0).eval()
+    except Exception as error:  # whatever the Hub's client raises
+        raise TtcError(f"cannot fetch {FEATURES}: {reason(error)}") from error
+
+
+def distances(real: Tensor, made: Tensor) -> dict[str, float]:
+    """KID × 1000 and FID between two sets of feature rows."""
+    from torchmetrics.image.fid import FrechetInceptionDistance
+    from torchmetrics.image.kid import KernelInceptionDistance
+
+    as_given = torch.nn.Identity()
+    as_given.num_features = real.shape[1]  # type: ignore[assignment]
+    kid = KernelInceptionDistance(as_given, subsets=100, subset_size=min(len(real), len(made), 1000))
+    fid = FrechetInceptionDistance(as_given)
+    for metric in (kid, fid):
+        metric.update(real.cpu().double(), real=True)
+        metric.update(made.cpu().double(), real=False)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        return {"kid": 1000 * kid.compute()[0].item(), "fid": fid.compute().item()}
+
+
+def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[int] = (), seed: int = 0) -> Report:
+    """Scores of `source`'s images against `target`'s, untouched and after each number of steps in `stops`."""
+    try:
+        import timm, torchmetrics  # noqa: E401, F401, I001
+    except ImportError as error:
+        raise TtcError("KID and FID need extra packages: pip install timm torchmetrics") from error
+    model.check(Options())
+    stops = sorted({0, *(stops or [model.steps])})
+    sources, targets = find_images(source), find_images(target)
+    if min(len(sources), len(targets)) < 2:
+        raise TtcError("KID and FID need at least two images in each folder")
+    network = _feature_network().to(model.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def features(images: list[np.ndarray]) -> Tensor:
+        x = torch.from_numpy(np.stack(images)).to(model.device).permute(0, 3, 1, 2) / 127.5 - 1
+        return network(F.interpolate(x, 299, mode="bilinear"))
+
+    real = torch.cat([features([displayable(read_picture(file).pages[0])]) for file in targets])
+    made, similarities = [], []
+    for index, file in enumerate(sources):
+        # One seed for all would give every image the same texture, which these scores would notice.
+        results = [
+            displayable(page) for page in model.render(read_picture(file).pages[0], stops, Options(seed=seed + index))
+        ]
+        made.append(features(results))
+        greys = [rgb2gray(result)[..., None] for result in results]
+        similarities.append([ssim(grey, greys[0]) for grey in greys])
+    columns = zip(stops, torch.stack(made, 1), np.mean(similarities, 0).tolist(), strict=True)
+    rows = [
+        {"step": stop} | distances(real, rows) | {"ssim_to_input": similarity} for stop, rows, similarity in columns
+    ]
+    return Report(len(sources), rows, {"features": FEATURES, "target images": str(len(targets))})

@@ -1,0 +1,98 @@
+"""Pictures about pictures: contact sheets, animations and residuals."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.colour import to_srgb
+from ttc_tools.images.files import format_of, write_picture
+from ttc_tools.images.memory import page_of
+from ttc_tools.images.picture import Page, Picture
+
+_GAP = 4
+_EXCERPT = 640
+
+
+def displayable(page: Page) -> np.ndarray:
+    """The first frame as 8-bit sRGB."""
+    page = to_srgb(page.holding(page.pixels[:1])).as_type(np.uint8)
+    return page.pixels[0][..., [0, 1, 2] if page.colour == "rgb" else [0, 0, 0]]
+
+
+def excerpt(page: Page, shrink: bool) -> Page:
+    """Little enough to show many times over: the whole picture reduced, or its middle pixel for pixel."""
+    height, width = page.pixels.shape[1:3]
+    if shrink:
+        image = Image.fromarray(displayable(page))
+        factor = min(1, _EXCERPT / (height * width) ** 0.5)
+        return page_of(
+            image.resize((max(round(width * factor), 1), max(round(height * factor), 1)), Image.Resampling.BICUBIC)
+        )
+    top, left = (max(side - _EXCERPT, 0) // 2 for side in (height, width))
+    return replace(page, pixels=page.pixels[:1, top : top + _EXCERPT, left : left + _EXCERPT], frame_channels=())
+
+
+def grid(rows: np.ndarray) -> np.ndarray:
+    """(rows, columns, H, W, C) images from 0 to 1 as one 8-bit RGB image."""
+    framed = np.pad(rows, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
+    return displayable(page_of(np.vstack([np.hstack(row) for row in framed])))
+
+
+def write_image(path: Path, pixels: np.ndarray) -> None:
+    write_picture(path, Picture([page_of(pixels)], ""))
+
+
+def _sheet_steps(steps: int) -> list[int]:
+    """Up to six step counts, closer together early on, where most changes."""
+    return sorted({round(steps * share) for share in (0, 0.1, 0.25, 0.5, 0.75, 1)})
+
+
+def _write_sheet(path: Path, frames: Sequence[np.ndarray]) -> None:
+    height, width = frames[0].shape[:2]
+    shown, caption = _sheet_steps(len(frames) - 1), max(height // 16, 16)
+    sheet = Image.new("RGB", (len(shown) * (width + _GAP) - _GAP, height + caption), "white")
+    for column, step in enumerate(shown):
+        left = column * (width + _GAP)
+        sheet.paste(Image.fromarray(frames[step]), (left, 0))
+        ImageDraw.Draw(sheet).text((left + 2, height + 1), f"step {step}", "black", font_size=caption * 0.75)
+    write_image(path, np.asarray(sheet))
+
+
+def check_animation(path: Path) -> None:
+    if format_of(path) not in ("GIF", "WEBP"):
+        raise TtcError(f"cannot animate as {path}: use .gif or .webp")
+
+
+def _write_animation(path: Path, frames: Sequence[np.ndarray]) -> None:
+    pace = min(max(3000 // len(frames), 80), 600)
+    timing = {"duration": [*[pace] * (len(frames) - 1), 1500], "loop": 0}
+    write_picture(path, Picture([Page(np.stack(frames), "rgb", details=timing)], ""))
+
+
+def write_steps(frames: Sequence[np.ndarray], sheet: Path | None, animation: Path | None) -> None:
+    """`frames[k]` is the RGB image after k steps."""
+    if sheet:
+        _write_sheet(sheet, frames)
+    if animation:
+        _write_animation(animation, frames)
+
+
+def write_residual(path: Path, before: Picture, after: Picture) -> None:
+    """Input minus output: in a TIFF as floats in the input's own units, and elsewhere around mid-grey."""
+    pages = []
+    for old, new in zip(before.pages, after.pages, strict=True):
+        removed = np.subtract(old.pixels, new.pixels, dtype=np.result_type(old.pixels, np.float32))[..., : old.colours]
+        page = Page(removed.astype(np.float32), old.colour)
+        if format_of(path) != "TIFF":
+            page = page.holding(removed / np.ptp(old.value_range) + 0.5).as_type(np.uint8)
+        elif "layout" in old.details and not old.has_alpha and old.details["colormap"] is None:
+            layout = old.details["layout"]
+            for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32", "double"):
+                layout = layout.replace(f'Type="{name}"', 'Type="float"')
+            page.details = old.details | {"description": layout, "tags": (), "predictor": False, "bilevel": False}
+        pages.append(page)
+    write_picture(path, replace(before.without_metadata(), pages=pages, format="", dpi=None, notes=[]))
