@@ -136,7 +136,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     intensity: tuple[float, float] = (0.0, 1.0)  # the part of a deep file's nominal range that was trained on
     priming: Priming = Priming()
     generator: bool = False  # samples start from an untrained generator, not from normal noise
-    settings: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies it)
+    settings: dict[str, Any] = {}
     sha256: str = ""
 
     def __post_init__(self) -> None:

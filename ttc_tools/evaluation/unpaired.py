@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,21 +30,30 @@ def _feature_network() -> torch.nn.Module:
         raise TtcError(f"cannot fetch {FEATURES}: {reason(error)}") from error
 
 
-def distances(real: Tensor, made: Tensor) -> dict[str, float]:
-    """KID × 1000 and FID between two sets of feature rows."""
-    from torchmetrics.image.fid import FrechetInceptionDistance
-    from torchmetrics.image.kid import KernelInceptionDistance
-
-    as_given = torch.nn.Identity()
-    as_given.num_features = real.shape[1]  # type: ignore[assignment]
-    kid = KernelInceptionDistance(as_given, subsets=100, subset_size=min(len(real), len(made), 1000))
-    fid = FrechetInceptionDistance(as_given)
-    for metric in (kid, fid):
-        metric.update(real.cpu().double(), real=True)
-        metric.update(made.cpu().double(), real=False)
+def _measured(kind: Any, real: Tensor, made: Tensor, **options: int) -> Any:
+    """One of torchmetrics' distances, between rows of features that are already taken."""
+    as_given: Any = torch.nn.Identity()
+    as_given.num_features = real.shape[1]
+    metric = kind(as_given, **options)
+    metric.update(real.cpu().double(), real=True)
+    metric.update(made.cpu().double(), real=False)
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        return {"kid": 1000 * kid.compute()[0].item(), "fid": fid.compute().item()}
+        return metric.compute()
+
+
+def fid(real: Tensor, made: Tensor) -> float:
+    from torchmetrics.image.fid import FrechetInceptionDistance
+
+    return _measured(FrechetInceptionDistance, real, made).item()
+
+
+def kid(real: Tensor, made: Tensor) -> float:
+    """Times 1000."""
+    from torchmetrics.image.kid import KernelInceptionDistance
+
+    size = min(len(real), len(made), 1000)
+    return 1000 * _measured(KernelInceptionDistance, real, made, subsets=100, subset_size=size)[0].item()
 
 
 def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[int] = (), seed: int = 0) -> Report:
@@ -76,6 +86,7 @@ def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[i
         similarities.append([ssim(grey, greys[0]) for grey in greys])
     columns = zip(stops, torch.stack(made, 1), np.mean(similarities, 0).tolist(), strict=True)
     rows = [
-        {"step": stop} | distances(real, rows) | {"ssim_to_input": similarity} for stop, rows, similarity in columns
+        {"step": stop, "kid": kid(real, ours), "fid": fid(real, ours), "ssim_to_input": similarity}
+        for stop, ours, similarity in columns
     ]
     return Report(len(sources), rows, {"features": FEATURES, "target images": str(len(targets))})

@@ -23,7 +23,7 @@ def _transform(page: Page, target: Page) -> Page:
                 target.icc or standard,
                 colorspace=page.colour,
                 outcolorspace=target.colour,
-                intent="relative",
+                intent=imagecodecs.CMS.INTENT.RELATIVE_COLORIMETRIC,
                 flags=imagecodecs.CMS.FLAGS.BLACKPOINTCOMPENSATION,
             )
         except imagecodecs.CmsError as error:

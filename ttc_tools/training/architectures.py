@@ -27,7 +27,7 @@ def choose_architecture(settings: Settings, channels: int, size: tuple[int, int]
             table += (Layer(48, 4, 2),)
         return Architecture(channels, (*table, Layer(80, dense=True), Layer(80, dense=True)), size=size)
     if settings.task == "translate":
-        table = (_bank(16, 4), _bank(48, 4), Layer(48, 3), _bank(64, 4), Layer(64, 3))
+        table = (_bank(24, 4), _bank(48, 4), Layer(48, 3), _bank(64, 4), Layer(64, 3))
         return Architecture(channels, table, gain=2, smooth_strides=True)
     # Blur is undone by a linear filter, which a bank's logarithm would flatten.
     first = 6 if any(spec.startswith("blur") for spec in settings.degrade) else 0

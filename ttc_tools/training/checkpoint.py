@@ -21,9 +21,9 @@ class Position(msgspec.Struct):
     elapsed: float = 0.0  # seconds of the budget used
     stage_start: float | None = None  # when, in those seconds, the stage's iterations began
     stage_end: float = 0.0
-    step_sizes: list[float] = []  # noqa: RUF012 (msgspec copies it)
-    w1: list[float] = []  # noqa: RUF012
-    held_out_w1: list[float] = []  # noqa: RUF012
+    step_sizes: list[float] = []
+    w1: list[float] = []
+    held_out_w1: list[float] = []
 
 
 def checkpoint_path(output: Path) -> Path:
@@ -47,7 +47,7 @@ def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], may_change: tuple[str, ...] = ()) -> None:
     changes = []
-    for name, value in msgspec.json.decode(msgspec.json.encode(now)).items():
+    for name, value in now.items():
         if name not in may_change and before.get(name) != value:
             if name.endswith("_images"):
                 changes.append(f"the {name.replace('_', ' ')} have changed")

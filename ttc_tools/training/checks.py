@@ -41,10 +41,13 @@ def check_denoiser(job: Job, denoise: Callable[[Tensor], Tensor], count: int) ->
 
 
 def stalled_after(w1: list[float], held_out_w1: list[float]) -> int | None:
-    """The step after which W₁ stopped falling and, on held-out images, was lost in its own noise."""
-    for step in range(1, len(w1) - 5):
+    """The step after which W₁ was small and, on held-out images, lost in its own noise.
+
+    The held-out figure alone will not do: a few images' colours sway it more than texture does.
+    """
+    for step in range(1, len(w1) - 3):
         rest = held_out_w1[step:]
-        level = statistics.mean(w1[-3:]) >= 0.8 * statistics.mean(w1[step : step + 3])
-        if level and statistics.mean(rest) <= statistics.stdev(rest) / len(rest) ** 0.5:
+        small = statistics.mean(w1[step : step + 3]) <= 0.05 * max(w1) or max(w1) < 1e-3
+        if small and statistics.mean(rest) <= statistics.stdev(rest) / len(rest) ** 0.5:
             return step
     return None

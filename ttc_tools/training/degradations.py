@@ -60,6 +60,23 @@ def jpeg_pair(noisy: Tensor, clean: Tensor, quality: int, subsampled: bool = Tru
     return both[: len(noisy)], both[len(noisy) :]
 
 
+def mean_when_clipped(clean: Tensor, sigma: Tensor) -> Tensor:
+    """What noisy pixels average after clipping. Aiming at this teaches a stack to keep intensity where it is."""
+
+    def beyond(distance: Tensor) -> Tensor:
+        z = distance / sigma.clamp(min=1e-6)
+        return sigma * (-z.square() / 2).exp() / math.sqrt(2 * math.pi) - distance * torch.special.ndtr(-z)
+
+    return clean + beyond(clean + 1) - beyond(1 - clean)
+
+
+def spared_by_camera(clean: Tensor) -> Tensor:
+    """A factor on the noise: cameras smooth flat areas before they save a picture, and leave more noise near detail."""
+    luma = gaussian_blur(clean.mean(1, keepdim=True), 0.8)
+    detail = gaussian_blur((luma - gaussian_blur(luma, 2)).abs(), 2)
+    return 1 + uniform(clean, 0, 2) * detail / (detail + 2 * LEVEL)
+
+
 def from_opponent(x: Tensor) -> Tensor:
     return torch.einsum("oc,nohw->nchw", colour_basis(x.shape[1]).to(x.device), x)
 
@@ -97,7 +114,7 @@ class CameraNoise:
     """High-ISO noise as cameras deliver it: dependent on brightness, correlated, blotchy in colour, compressed."""
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        count, channels, height, width = clean.shape
+        channels, height, width = clean.shape[1:]
         # At full size a camera's picture is softer than a photograph made ready to be shown.
         zoom = pick(1, 2.5) if pick(0, 1) < 0.7 else 1
         clean = resize(clean[..., : round(height / zoom), : round(width / zoom)], height, width).clamp(-1, 1)
@@ -119,30 +136,46 @@ class CameraNoise:
         light = (clean + 1) / 2
         shade = (light + uniform(clean, 0.02, 0.3)) ** uniform(clean, -0.6, 0.6)
         shade = shade * (1 - uniform(clean, 0, 0.7) * light**3) * (1 - uniform(clean, 0, 0.8) * (-20 * light).exp())
-        noise = noise * shade
-        sigma = log_uniform(clean, 1.2, 22) * (uniform(clean, 0, 1) > 0.06)
+        noise = noise * shade * spared_by_camera(clean)
+        sigma = log_uniform(clean, 1.5, 16)
         noisy = clean + noise * (sigma * LEVEL / noise.std((1, 2, 3), keepdim=True))
         if pick(0, 1) < 0.7:
             return jpeg_pair(noisy, clean, round(pick(65, 98)), subsampled=pick(0, 1) < 0.75)
         return as_saved(noisy), as_saved(clean)
 
 
-class AnyNoise:
-    """The mixture behind the built-in denoiser: white and camera noise, on colour and grey."""
+class ShotNoise:
+    """Linear data from few photons, as in fluorescence: a dark ground, and white noise that grows with the signal."""
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        size = len(clean) // 16
-        grey = clean[: 2 * size].mean(1, keepdim=True)
-        camera, sharp = clean[2 * size : 6 * size], clean[6 * size :]
-        if pick(0, 1) < 0.6:  # most pictures have been a JPEG at some time
-            sharp = as_jpeg(sharp, round(pick(70, 95)))
-        parts = [
-            (WhiteNoise(0, 55, clipped=0.6), grey[:size]),
-            (CameraNoise(), grey[size:]),
-            (CameraNoise(), camera),
-            (WhiteNoise(0, 1.5), sharp[: 2 * size]),  # so that texture is not taken for noise
-            (WhiteNoise(2, 55, clipped=0.3), sharp[2 * size :]),
+        light = ((gaussian_blur(clean, pick(0.3, 2.5)) + 1) / 2).clamp(min=0) ** uniform(clean, 1, 4)
+        light = (light / light.amax((1, 2, 3), keepdim=True).clamp(min=0.05)) * uniform(clean, 0.5, 1)
+        sigma = log_uniform(clean, 8, 80) * LEVEL * (light + log_uniform(clean, 0.003, 0.2)).sqrt()
+        clean = 2 * light - 1 + uniform(clean, 0, 0.1)
+        noisy, clipped = clean + sigma * torch.randn_like(clean), uniform(clean, 0, 1) < 0.5
+        return torch.where(clipped, as_saved(noisy), noisy), torch.where(
+            clipped, mean_when_clipped(clean, sigma), clean
+        )
+
+
+class AnyNoise:
+    """The mixture behind the built-in denoiser: white, camera and shot noise, on colour and grey."""
+
+    def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
+        sharp = as_jpeg(clean, round(pick(70, 95))) if pick(0, 1) < 0.7 else clean  # most pictures have been a JPEG
+        grey = clean.mean(1, keepdim=True)
+        kinds: list[tuple[float, Degradation, Tensor]] = [
+            (0.46, WhiteNoise(2, 55, clipped=0.3), sharp),
+            (0.05, WhiteNoise(1, 55, clipped=0.6), grey),
+            (0.22, CameraNoise(), clean),
+            (0.03, CameraNoise(), grey),
+            (0.02, ShotNoise(), clean),
+            (0.08, ShotNoise(), grey),
+            (0.12, WhiteNoise(0, 0.7), sharp),  # so that texture is not taken for noise
+            (0.02, WhiteNoise(0, 0.7), sharp.mean(1, keepdim=True)),
         ]
+        drawn = torch.multinomial(torch.tensor([share for share, _, _ in kinds]), len(clean), replacement=True)
+        parts = [(spoil, images[drawn == kind]) for kind, (_, spoil, images) in enumerate(kinds)]
         pairs = [spoil(part) for spoil, part in parts if len(part)]
         noisy, wanted = (torch.cat([x.expand(-1, *clean.shape[1:]) for x in side]) for side in zip(*pairs, strict=True))
         return noisy, wanted

@@ -1,6 +1,6 @@
 """Learning a folder's noise from its flat parts, to lay it on other images.
 
-Critics learn every difference between two folders, sharpness and contrast too. Pairs made this way differ only by noise.
+Critics learn every difference between two folders, sharpness and contrast too. These pairs differ only by noise.
 """
 
 from dataclasses import dataclass
@@ -11,12 +11,21 @@ from torch import Tensor
 
 from ttc_tools.errors import TtcError
 from ttc_tools.training.corpus import Corpus
-from ttc_tools.training.degradations import as_saved, from_opponent, jpeg_pair, log_uniform, pick, uniform
+from ttc_tools.training.degradations import (
+    as_saved,
+    from_opponent,
+    jpeg_pair,
+    log_uniform,
+    mean_when_clipped,
+    pick,
+    spared_by_camera,
+    uniform,
+)
 from ttc_tools.transport.critic import colour_basis
 from ttc_tools.transport.filters import gaussian_blur
 from ttc_tools.transport.judge import blocks
 
-HARVEST_PATCHES = 384  # of the source are looked at
+HARVEST_PATCHES = 192  # of the source are looked at
 _SIDE = 32  # of a block whose spectrum is taken
 _KNOTS = 17  # of the brightness curve, from −1 to 1
 
@@ -95,7 +104,12 @@ class HarvestedNoise:
         curve = self.harvest["curve"]
         typical = curve.log().mean().exp()
         deviation = typical * (_along(curve, clean) / typical) ** uniform(clean, 0.7, 1.3)
-        noisy = clean + noise * deviation * log_uniform(clean, 0.6, 2.2)
+        deviation = deviation * log_uniform(clean, 0.6, 2.2)
         if self.source.jpeg_quality:
+            noisy = clean + noise * deviation * spared_by_camera(clean)
             return jpeg_pair(noisy, clean, min(round(self.source.jpeg_quality + pick(-3, 12)), 100))
-        return (as_saved(noisy) if self.source.eight_bit else noisy), clean
+        if self.source.eight_bit:
+            return as_saved(clean + noise * deviation), mean_when_clipped(
+                clean, deviation * noise.std((2, 3), keepdim=True)
+            )
+        return clean + noise * deviation, clean

@@ -11,7 +11,7 @@ from ttc_tools.training.degradations import Degradation
 from ttc_tools.training.pools import Samples, choose
 from ttc_tools.training.settings import Settings
 from ttc_tools.transport.filters import prime
-from ttc_tools.transport.judge import WORKING_NOISE, Judge
+from ttc_tools.transport.judge import WORKING_NOISE, Judge, bags
 from ttc_tools.transport.stack import Stack
 
 
@@ -65,9 +65,9 @@ class Job:
 
 def as_judged(judge: Judge, x: Tensor, y: Tensor, jitter: bool = True) -> Samples:
     """Pairs as blind critics will meet them: scaled by the judge's verdict, mistakes and all."""
-    verdict = judge(judge.features(x))
-    # In use one verdict serves a whole image, so it is further off wherever the noise is uneven.
-    log_sigma = verdict[:, 0] + jitter * torch.randn_like(verdict[:, 0]) * (verdict[:, 1] / 2).clamp(0, 0.35)
+    verdict = judge(judge.features(bags(x)))
+    # A whole image varies more than a patch, so its verdict is further off wherever the noise is uneven.
+    log_sigma = verdict[:, 0] + jitter * torch.randn_like(verdict[:, 0]) * (verdict[:, 1] / 3).clamp(0, 0.3)
     gain = (WORKING_NOISE / log_sigma.exp().clamp(min=2e-3))[:, None, None, None]
     centre = x.mean((2, 3), keepdim=True)
     return {"x": (x - centre) * gain, "y": (y - centre) * gain, "conditions": verdict[:, 1:], "gain": gain.flatten()}

@@ -1,5 +1,6 @@
 """Repeating one optimisation step, on CUDA as a graph."""
 
+import gc
 from collections.abc import Callable
 
 import torch
@@ -47,6 +48,7 @@ class Learner:
                 torch.cuda.current_stream().wait_stream(self._stream)
             else:
                 if self._graph is None:
+                    gc.collect()  # an earlier graph freed during the capture would break it
                     self._graph = torch.cuda.CUDAGraph()
                     with torch.cuda.graph(self._graph, stream=self._stream):
                         self._iterate()

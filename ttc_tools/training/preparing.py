@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from ttc_tools.bundles.manifest import Task
 from ttc_tools.errors import TtcError
+from ttc_tools.images.folders import find_images
 from ttc_tools.training.architectures import choose_architecture
 from ttc_tools.training.corpus import Cutting, load_corpus
 from ttc_tools.training.datasets import load_examples
@@ -20,15 +21,15 @@ from ttc_tools.transport.pixels import with_channels
 _STYLE_SIDE = 256  # styles are learned with images this high
 
 
-def _cutting(settings: Settings, is_source: bool) -> Cutting:
+def _cutting(settings: Settings, folder: Path, is_source: bool) -> Cutting:
     side, pixels = settings.patch_size, 2**28 if settings.large else 2**24
     if settings.minutes and settings.minutes < 1:
         pixels //= 4
     if settings.task == "translate":
         shrink_to = side if settings.paper and is_source else max(_STYLE_SIDE, side)
-        return Cutting(
-            side, min(settings.crop_size, 64), pixels, shrink_to, (1,) if settings.plain else (0.85, 1, 1, 1, 1.2)
-        )
+        # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
+        few = not settings.plain and len(find_images(folder)) < 100
+        return Cutting(side, min(settings.crop_size, 64), pixels, shrink_to, (0.85, 1, 1, 1.2) if few else (1,))
     # Shrinking changes noise, but it only makes a clean image cleaner.
     zooms = (1, 1, 1.3, 1.7) if settings.makes_pairs and settings.degrade else (1,)
     return Cutting(side, min(settings.crop_size, 64), pixels, None, zooms)
@@ -65,7 +66,7 @@ def prepare(
         return Job(settings, choose_architecture(settings, channels, (height, width), False), examples)
 
     sides = [
-        load_corpus(folder, _cutting(settings, folder is source), settings.seed, note)
+        load_corpus(folder, _cutting(settings, folder, folder is source), settings.seed, note)
         for folder in (source, target)
         if folder
     ]

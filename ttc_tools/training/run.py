@@ -7,26 +7,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ttc_tools.training.checkpoint import Position, write_checkpoint
-from ttc_tools.training.events import Observer, Progress
+from ttc_tools.training.clock import Clock
+from ttc_tools.training.events import Observer
 from ttc_tools.training.harvest import HARVEST_PATCHES, HarvestedNoise, harvest_noise
 from ttc_tools.training.job import Job, as_judged
 from ttc_tools.training.learner import WINDOW, Learner
 from ttc_tools.training.objectives import judging_error, mean_gap, refinement_error, w1_objective
 from ttc_tools.training.optimiser import Optimiser
 from ttc_tools.training.pools import Pool, Samples, choose, crops, reseed
-from ttc_tools.training.ranks import agree, rank, world_size
+from ttc_tools.training.ranks import rank, world_size
 from ttc_tools.training.schedule import Stage, plan_stages, pool_patches, rate_factor, renewed_by
 from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.judge import bags
 from ttc_tools.transport.stack import Stack
 
-CHECKPOINT_SECONDS = 15.0
 _REFINED_STEP = 0.05
 
 
-class Diverged(Exception):  # noqa: N818
+class Diverged(Exception):
     """The stack holds the critics that were good."""
 
 
@@ -42,7 +43,7 @@ class Run:
         self.settings, self.device = job.settings, job.device
         self.stages = plan_stages(job)
         self.round = 20 if self.device.type == "cuda" and not self.settings.paper else 1
-        self.chunk = (256 if self.settings.large else 16) * max(128**2 // job.target.patches[0, 0].numel(), 1)
+        self.chunk = max((2**22 if self.settings.large else 2**18) // job.target.patches[0, 0].numel(), 2)
 
         reseed(self.device, self.settings.seed, "weights")
         self.stack = Stack(job.architecture, position.step_sizes, self.settings.start_from == "generator")
@@ -60,16 +61,16 @@ class Run:
         self.critic.to(self.device)
         self._harvest = {name: tensor.to(self.device) for name, tensor in _part(saved, "harvest").items()}
         self._saved_learner = _part(saved, "learner")
-        self._learner: Learner | None = None
         self._transport: tuple[Pool, Pool, Learner] | None = None
 
     def complete(self, started: float, checkpoint: Path | None) -> None:
         """Run the stages that are left. `started` is when, by the monotonic clock, this process began to use time."""
-        self._origin, self._checkpoint, self._saved_at = started - self.position.elapsed, checkpoint, time.monotonic()
+        self._clock = Clock(self.job, self.stages, self.position, self.observer, started)
+        self._checkpoint = checkpoint
         while self.position.stage < len(self.stages):
             stage = self.stages[self.position.stage]
             if self.position.stage_start is None:
-                self._allot_time(stage)
+                self._clock.allot(stage)
                 if stage.harvest:
                     self._harvest_noise()
             if self._harvest and self.job.source is not None:
@@ -80,20 +81,20 @@ class Run:
     # The stages
 
     def _fit_judge(self, stage: Stage) -> None:
-        judge, batch = self.stack.judge, 256 if self.settings.large else 64
+        judge, batch = self.stack.judge, 256 if self.settings.large else 32
         assert judge is not None
 
         def draw() -> Samples:
             x, y = self.job.pairs(self.chunk)
-            return {"features": judge.features(x), "truth": judge.describe(x - y)}
+            return {"features": judge.features(bags(x)), "truth": judge.describe(x - y)}
 
         def loss() -> Tensor:
             rows = torch.randint(len(pool.samples["truth"]), (batch,), device=self.device)
             return judging_error(judge, pool.samples["features"][rows], pool.samples["truth"][rows])
 
-        pool = self._pool(draw, self._chunks_for(stage, 2, 64), self.position.stage)
+        pool = self._pool(draw, self._chunks_for(stage, 2, 128), self.position.stage)
         learner = Learner(loss, Optimiser(judge, (0.9, 0.99), clip=1.0))
-        period = 2 * self.round if self.settings.large else 3
+        period = self.round if self.settings.large else 2
         self._iterate(stage, learner, 5e-3, lambda iteration: pool.advance(iteration // period))
 
     def _fit_critic(self, stage: Stage) -> None:
@@ -176,9 +177,7 @@ class Run:
             batch = crops(pool.samples, settings.batch_size, job.crop)
             return refinement_error(stack, batch["x"], batch["y"], batch.get("conditions"))
 
-        pool = self._pool(
-            lambda: job.draw(stack, self.chunk), min(self._chunks_for(stage, 2, 16), 16), self.position.stage
-        )
+        pool = self._pool(lambda: job.draw(stack, self.chunk), self._chunks_for(stage, 2, 32), self.position.stage)
         learner = Learner(loss, Optimiser(stack.critics, (0.9, 0.99), clip=0.1))
         # Renewed often enough that a noisy pixel is seen once or twice.
         period = max(
@@ -214,11 +213,11 @@ class Run:
                 )
         return torch.cat(results)
 
-    # Pools, time and checkpoints
+    # What they share
 
     def affordable(self, most: int) -> int:
         """Patches that can go through the whole stack in a small part of the run."""
-        return min(max(self._chunks_for(self.stages[-1], 1, most) * self.chunk // 16, 24), most)
+        return min(max(self._chunks_for(self.stages[-1], 1, most) * self.chunk // 16, 12), most)
 
     def _chunks_for(self, stage: Stage, least: int, most: int) -> int:
         patches = pool_patches(self.settings, stage, math.prod(self.job.crop), self.job.target.patches[0, 0].numel())
@@ -231,73 +230,29 @@ class Run:
 
         return Pool(numbered, chunks, stack)
 
-    def _now(self) -> float:
-        return agree(time.monotonic() - self._origin, self.device)
-
-    def _allot_time(self, stage: Stage) -> None:
-        """A share of what is left, so that whatever ran over is made up for."""
-        if self.settings.minutes:
-            end = 60 * self.settings.minutes - min(0.7 + self.settings.minutes / 2, 4)  # the checks and the file follow
-            now, rest = self._now(), sum(later.weight for later in self.stages[self.position.stage :])
-            self.position.stage_end = now + (end - now) * stage.weight / rest
-
     def _iterate(self, stage: Stage, learner: Learner, rate: float, refresh: Callable[[int], None]) -> None:
-        position, self._learner = self.position, learner
+        position, clock = self.position, self._clock
         for name in list(self._saved_learner):
             learner.state[name].copy_(self._saved_learner.pop(name))
         refresh(position.iteration)
-        if position.stage_start is None:
-            position.stage_start = self._now()
-        first, began = position.iteration, self._now()
-        while True:
-            now = position.elapsed = self._now()
-            if stage.iterations:
-                done = position.iteration / stage.iterations
-            else:
-                done = (now - position.stage_start) / max(position.stage_end - position.stage_start, 1e-3)
-            if done >= 1 and (stage.iterations or position.iteration >= 2):
-                return
-            self._save_if_due()
-            count = min(self.round, (stage.iterations or 10**12) - position.iteration)
+        while (done := clock.share_done(stage)) < 1:
+            if self._checkpoint and rank() == 0 and clock.checkpoint_due():
+                self._save(self._checkpoint, learner)
+            began, count = time.monotonic(), min(self.round, (stage.iterations or 10**12) - position.iteration)
             refresh(position.iteration)
             reseed(self.device, self.settings.seed, rank(), position.stage, position.iteration)
-            factor = 1 if self.settings.paper else rate_factor(position.iteration + count // 2, min(done, 0.98))
-            learner.run(count, rate * factor)
+            learner.run(
+                count, rate * (1 if self.settings.paper else rate_factor(position.iteration + count // 2, done))
+            )
             position.iteration += count
-            recent = learner.recent(position.iteration).mean().item()
-            if not math.isfinite(recent):
+            loss = learner.recent(position.iteration).mean().item()
+            if not math.isfinite(loss):
                 raise Diverged(stage.label)
-            pace = (time.monotonic() - self._origin - began) / (position.iteration - first)
-            self._report(stage, pace, -recent)
+            w1 = -loss if stage.kind == "critic" else position.w1[-1] if position.w1 else None
+            clock.report(stage, (time.monotonic() - began) / count, w1)
 
-    def _report(self, stage: Stage, pace: float, objective: float) -> None:
-        position = self.position
-        if self.settings.minutes:
-            left = max(60 * self.settings.minutes - position.elapsed, 0)
-        else:
-            later = self.stages[position.stage :]
-            costs = {"judge": 0.2, "critic": 1, "refine": self.settings.steps / 2}
-            work = sum((each.iterations or 0) * costs[each.kind] for each in later) / costs[stage.kind]
-            left = pace * (work - position.iteration)
-        w1 = objective if stage.kind == "critic" else position.w1[-1] if position.w1 else None
-        self.observer.progress(
-            Progress(str(self.device), stage.label, position.elapsed / (position.elapsed + left + 1e-9), left, w1)
-        )
-
-    def _save_if_due(self) -> None:
-        if (
-            self._checkpoint
-            and self._learner
-            and rank() == 0
-            and time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        ):
-            parts: dict[str, nn.Module | dict[str, Tensor]] = {
-                "stack": self.stack,
-                "critic": self.critic,
-                "learner": self._learner.state,
-                "harvest": self._harvest,
-            }
-            states = {name: part if isinstance(part, dict) else part.state_dict() for name, part in parts.items()}
-            tensors = {f"{name}.{key}": value for name, state in states.items() for key, value in state.items()}
-            write_checkpoint(self._checkpoint, self.position, tensors)
-            self._saved_at = time.monotonic()
+    def _save(self, path: Path, learner: Learner) -> None:
+        parts = {"stack": self.stack.state_dict(), "critic": self.critic.state_dict()}
+        parts |= {"learner": learner.state, "harvest": self._harvest}
+        tensors = {f"{name}.{key}": value for name, part in parts.items() for key, value in part.items()}
+        write_checkpoint(path, self.position, tensors)

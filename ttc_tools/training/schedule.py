@@ -7,7 +7,7 @@ from ttc_tools.training.job import Job
 from ttc_tools.training.settings import Settings
 
 _POOL_SHARE = 0.15  # of a step's arithmetic goes on pushing and refreshing the pool
-_TRAINING_COST = 6  # of a pixel in a minibatch, in pushes
+TRAINING_COST = 6  # of a pixel in a minibatch, in pushes
 _PUSHES_A_SECOND = {False: 5e6, True: 8e8}  # pixels, nominal: the pool's size must not depend on a clock
 
 
@@ -44,7 +44,7 @@ def plan_stages(job: Job) -> list[Stage]:
 def pool_patches(settings: Settings, stage: Stage, crop_pixels: int, patch_pixels: int) -> int:
     """As many patches as can be pushed once, and as many pushes again spent on new ones, within the pool's share."""
     if stage.iterations:
-        pushes = stage.iterations * settings.batch_size * crop_pixels * _TRAINING_COST
+        pushes = stage.iterations * settings.batch_size * crop_pixels * TRAINING_COST
     else:
         pushes = int(stage.weight * 60 * (settings.minutes or 0) * _PUSHES_A_SECOND[settings.large])
     most = (2**27 if settings.large else 2**24) // patch_pixels

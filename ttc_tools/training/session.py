@@ -57,10 +57,10 @@ def train(
     path = None if output is None else Path(output)
     _check_output(path, resume, overwrite)
     with _training_mode(chosen), joined(chosen):
-        observer = observer if observer and rank() == 0 else Observer()
+        observer = observer if observer is not None and rank() == 0 else Observer()
         folders = {"source": None if source is None else Path(source), "target": Path(target)}
         job = prepare(request, folders["source"], Path(target), chosen, observer.note)
-        record = msgspec.to_builtins(job.settings) | {"ranks": world_size()}
+        record = msgspec.json.decode(msgspec.json.encode(job.settings)) | {"ranks": world_size()}
         record |= {f"{name}_images": fingerprint(folder)[:16] for name, folder in folders.items() if folder}
         position, saved = _resumed(path, job, record) if path and resume else (Position(record), {})
         if agree(position.elapsed + position.stage, chosen) - (position.elapsed + position.stage):
@@ -156,7 +156,7 @@ def _review(run: Run, observer: Observer) -> None:
         except TtcError as error:
             raise TtcError(f"no bundle was written: {error}") from None
     elif step := stalled_after(run.position.w1, run.position.held_out_w1):
-        observer.note(f"More steps stopped helping after step {step}: W₁ is level, and near zero on held-out images.")
+        observer.note(f"More steps stopped helping after step {step}: W₁ is near zero, on held-out images too.")
 
 
 def _finished(run: Run, refined: bool) -> Model:

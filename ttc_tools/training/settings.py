@@ -63,11 +63,13 @@ class Settings(Record, frozen=True, kw_only=True):
     @property
     def patch_size(self) -> int:
         """The side of the pieces of image that are held in memory, and that crops are cut from."""
-        return self.crop_size if self.paper else max(128, self.crop_size)
+        if self.paper:
+            return self.crop_size
+        return max(192 if self.makes_pairs else 128, self.crop_size)  # the judge needs the variety of a whole picture
 
     @property
     def priming(self) -> Priming:
-        return Priming(0.7, (0.05, 0.03, 0.02)) if self.task == "translate" and not self.plain else Priming()
+        return Priming(0.55, (0.045, 0.025, 0.015)) if self.task == "translate" and not self.plain else Priming()
 
 
 def read_request(options: dict[str, Any]) -> Request:
@@ -98,7 +100,7 @@ def _preset(request: Request, task: Task, large: bool) -> dict[str, Any]:
         batch, crop = (48, 64) if large else (8, 48)
     elif task == "translate":
         steps, fraction, rate = 30, 0.9, 2e-3
-        batch, crop = (48, 96) if large else (8, 64)
+        batch, crop = (64, 64) if large else (8, 64)
     else:
         steps, fraction, rate = 40, 0.9, 2e-3
         batch, crop = 512 if large else 64, 32

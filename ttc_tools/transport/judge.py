@@ -9,7 +9,7 @@ from ttc_tools.transport.critic import colour_basis, cosine_basis
 from ttc_tools.transport.weights import Weights
 
 BLOCK = 16
-REGION = 128  # the judge looks at squares of this side
+BAG = 192  # blocks from all over an image are judged together
 WORKING_NOISE = 0.2  # blind critics see every image scaled to this deviation
 _TINY = 1e-12
 
@@ -17,6 +17,12 @@ _TINY = 1e-12
 def blocks(x: Tensor, side: int = BLOCK) -> Tensor:
     """NCHW images as (N, blocks, C, side, side)."""
     return x.unfold(2, side, side).unfold(3, side, side).flatten(2, 3).transpose(1, 2)
+
+
+def bags(x: Tensor) -> Tensor:
+    """Blocks at random places in NCHW images. On a grid they would all meet a JPEG's own blocks in the same way."""
+    tops, lefts = (torch.randint(side - BLOCK + 1, (len(x), BAG), device=x.device) for side in x.shape[2:])
+    return x.unfold(2, BLOCK, 1).unfold(3, BLOCK, 1)[torch.arange(len(x), device=x.device)[:, None], :, tops, lefts]
 
 
 class Spectrum(torch.nn.Module):
@@ -43,7 +49,7 @@ class Spectrum(torch.nn.Module):
 
 
 class Judge(Weights):
-    """A small network over the statistics of a region's blocks. It learns which blocks show noise alone.
+    """A small network over the statistics of a bag of blocks. It learns which blocks show noise alone.
 
     A verdict is a row of log σ, then the conditions for the critics. Scaling or offsetting the image changes only σ.
     """
@@ -55,7 +61,7 @@ class Judge(Weights):
     def describe(self, noise: Tensor) -> Tensor:
         """The right verdict on NCHW noise that is known exactly."""
         cut = blocks(noise)
-        local = cut.var((3, 4)).mean(2) + 1e-7
+        local = cut.var((3, 4)).mean(2) + 4e-6  # no less than rounding to 8 bits would add
         variance = local.mean(1, keepdim=True)
         unevenness = (local / variance).sqrt().std(1, keepdim=True)
         shares = self.spectrum(cut).mean(1) / variance[..., None]
@@ -63,15 +69,15 @@ class Judge(Weights):
             shares = torch.stack([shares[:, 0], shares[:, 1:].mean(1)], 1)
         return torch.cat([variance.log() / 2, 2 * unevenness, ((shares.flatten(1) + 0.05) / 1.05).log() / 3], 1)
 
-    def features(self, regions: Tensor) -> Tensor:
-        """For each block of NCHW regions: its log deviation (−inf if constant), then what the network reads."""
-        cut = blocks(regions)
+    def features(self, cut: Tensor) -> Tensor:
+        """For each block of (bags, blocks, C, 16, 16): its log deviation (−inf if constant), then its other traits."""
         low, high = cut.amin((3, 4), keepdim=True), cut.amax((3, 4), keepdim=True)
         clipped = ((cut == low) | (cut == high)).float().mean((2, 3, 4))
         energy = self.spectrum(cut).flatten(2)
         detail = energy.unflatten(2, (-1, BANDS))[..., 2:].mean((2, 3)) + _TINY
-        level = ((energy + 1e-3 * detail[..., None]).log() / 2).mean(2)
-        shape = (energy + 1e-3 * detail[..., None]).log() / 2 - level[..., None]
+        logs = (energy + 1e-3 * detail[..., None]).log() / 2
+        level = logs.mean(2)
+        shape = logs - level[..., None]
         steps = cut.mean(2).diff(dim=-1).abs()
         peakedness = ((steps.square().mean((2, 3)) + _TINY) / (steps.mean((2, 3)).square() + _TINY)).log()
         brightness = cut.mean((2, 3, 4))
@@ -82,7 +88,7 @@ class Judge(Weights):
         return torch.cat([torch.stack([level, 2 * clipped, 2 * peakedness - 1, contrast], 2), shape], 2)
 
     def forward(self, features: Tensor) -> Tensor:
-        """One verdict for each region."""
+        """One verdict for each bag."""
 
         def dense(index: int, x: Tensor) -> Tensor:
             return F.linear(x, self[f"weight{index}"], self[f"bias{index}"])
@@ -98,15 +104,8 @@ class Judge(Weights):
         last = dense(4, F.silu(dense(3, F.silu(dense(2, torch.cat([first[..., 1:], context], 2))))))
         return pooled(last[..., :1] - relative, torch.cat([last[..., 1:2] + level, last[..., 2:]], 2))[:, 0]
 
-    def verdict(self, regions: Tensor) -> Tensor | None:
-        """One verdict for all the regions of an image, or None if they are all constant."""
-        features = self.features(regions)
+    def verdict(self, cut: Tensor) -> Tensor | None:
+        """One verdict for all the bags of an image, or None if they are constant."""
+        features = self.features(cut)
         features = features[features[..., 0].isfinite().any(1)]
-        if not len(features):
-            return None
-        verdicts = self(features)
-        middle = verdicts.quantile(0.5, dim=0)
-        # Noise that differs between regions is uneven too.
-        spread = 1.5 * (verdicts[:, 0] - middle[0]).abs().median()
-        middle[1] = torch.hypot(middle[1], 2 * spread.clamp(max=0.4))
-        return middle
+        return self(features).quantile(0.5, dim=0) if len(features) else None

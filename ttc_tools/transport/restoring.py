@@ -2,32 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ttc_tools.transport.filters import mirrored
-from ttc_tools.transport.judge import BLOCK, REGION, WORKING_NOISE, Judge
+from ttc_tools.transport.judge import BAG, BLOCK, WORKING_NOISE, Judge
 from ttc_tools.transport.pixels import Scale, with_channels
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import tiles
 
-_MOST_REGIONS = 48
+_MOST_BAGS = 15
+_PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these cover a square evenly
 _TILES_ACROSS = 6  # a section this many tiles wide is turned into floats at a time
 
 
-def _regions(planes: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Squares spread evenly over equally sized planes."""
-    planes = planes[:: math.ceil(len(planes) / 12)]
-    height, width = planes[0].shape[:2]
-    pitch = max(REGION * 0.75, math.sqrt(height * width * len(planes) / _MOST_REGIONS))
-    tops, lefts = (
-        np.linspace(0, max(side - REGION, 0), min(math.ceil(side / pitch), _MOST_REGIONS)).astype(int)
-        for side in (height, width)
-    )
-    return [plane[top : top + REGION, left : left + REGION] for plane, top, left in product(planes, tops, lefts)]
+def _blocks(planes: Sequence[np.ndarray]) -> np.ndarray:
+    """Bags of blocks from all over equally sized planes, stacked as one tall HWC image. The places are fixed."""
+    planes = planes[:: math.ceil(len(planes) / 16)]
+    height, width, channels = planes[0].shape
+    count = BAG * min(max(len(planes) * height * width // (BAG * BLOCK**2), 3), _MOST_BAGS)
+    places = np.modf(np.arange(count)[:, None] * _PLASTIC_STEPS)[0]
+    tops, lefts = (places * [max(height - BLOCK, 0) + 1, max(width - BLOCK, 0) + 1]).astype(int).T
+    inside = np.arange(BLOCK)
+    rows, columns = (tops[:, None] + inside) % height, (lefts[:, None] + inside) % width
+    cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].dtype)
+    for index, plane in enumerate(planes):
+        share = slice(index, None, len(planes))
+        cut[share] = plane[rows[share, :, None], columns[share, None, :]]
+    return cut.reshape(-1, BLOCK, channels)
 
 
 def judge_noise(
@@ -37,8 +41,8 @@ def judge_noise(
 
     `sigma`, in the planes' own units, stands for white noise of that deviation.
     """
-    regions = _regions(planes)
-    sample = np.concatenate([region[::3, ::3].ravel() for region in regions]).astype(np.float64)
+    cut = _blocks(planes)
+    sample = cut[::7, ::5].astype(np.float64)
     sample = sample[np.isfinite(sample)]
     if not sample.size or sigma == 0:
         return None
@@ -46,14 +50,13 @@ def judge_noise(
     if sigma is None:
         spread = np.abs(sample - centre)
         rough = Scale(centre, float(np.quantile(spread, 0.9) or spread.max() or 1))
-        x = with_channels(torch.cat([rough.tensor(region) for region in regions]), channels)
-        x = mirrored(x, 0, max(BLOCK - x.shape[2], 0), 0, max(BLOCK - x.shape[3], 0))
-        verdict = judge.verdict(x.to(device))
+        x = with_channels(rough.tensor(cut).to(device), channels)[0]
+        verdict = judge.verdict(x.unflatten(1, (-1, BAG, BLOCK)).movedim(0, 2))
         if verdict is None or not verdict.isfinite().all():
             return None
         sigma = rough.radius * math.exp(verdict[0])
     else:
-        white = torch.randn(1, planes[0].shape[2], REGION, REGION, generator=torch.Generator().manual_seed(0))
+        white = torch.randn(1, planes[0].shape[2], 128, 128, generator=torch.Generator().manual_seed(0))
         verdict = judge.describe(with_channels(white, channels).to(device))[0]
     return Scale(centre, sigma * strength / WORKING_NOISE), verdict[None, 1:]
 

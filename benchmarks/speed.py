@@ -1,0 +1,163 @@
+"""Time every feature on the CPU, through Python and the command line, beside its peers. Needs no data."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import peers
+import tifffile
+import torch
+from PIL import Image
+from timing import noisy_photo, race, show
+from torch.utils.flop_counter import FlopCounterMode
+
+import ttc_tools
+from ttc_tools.images.files import read_picture, write_picture
+from ttc_tools.transport.stack import Stack
+
+DENOISER, MONET, MNIST = (ttc_tools.load(name, "cpu") for name in ("denoise", "monet", "mnist"))
+# Through a small process, since a child's peak memory starts from its parent's.
+_MEASURED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
+
+
+def python(*arguments):
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+
+def command(line):
+    """Seconds from start to exit, and peak memory."""
+    start = time.perf_counter()
+    words = [sys.executable, "-S", "-c", _MEASURED, sys.executable, "-m", "ttc_tools", *line.split(), "--device", "cpu"]
+    peak = int(subprocess.run(words, check=True, capture_output=True).stdout)
+    return f"ttc {line}: {time.perf_counter() - start:.2f} s, {peak / 1e9:.2f} GB"
+
+
+def folder_of(name, count, side, suffix):
+    Path(name).mkdir(exist_ok=True)
+    whole, chance = noisy_photo(1000, 1500), np.random.default_rng(0)
+    for index in range(count):
+        top, left = chance.integers(700, size=2)
+        Image.fromarray(whole[top : top + side, left : left + side]).save(f"{name}/{index}{suffix}", quality=90)
+
+
+def share_of_peak(function, seconds):
+    x, kernel = (
+        torch.randn(size).to(memory_format=torch.channels_last) for size in ((1, 96, 128, 128), (96, 96, 3, 3))
+    )
+    peak = 2 * 126**2 * kernel.numel() / race({"": lambda: torch.conv2d(x, kernel)}, 15)[""]
+    with FlopCounterMode(display=False) as counter:
+        function()
+    print(
+        f"  {counter.get_total_flops() / seconds / peak:.0%} of this machine's convolution peak, {peak / 1e9:.0f} GFLOP/s"
+    )
+
+
+def denoise():
+    for height, width in ((256, 256), (1000, 1000), (3000, 4000)):
+        image = noisy_photo(height, width)
+        contenders = {"ttc": lambda image=image: DENOISER.apply(image), "FFDNet": peers.runner(peers.ffdnet(), image)}
+        if height <= 1000:
+            contenders["DnCNN"] = peers.runner(peers.dncnn(), image, side=256)
+        seconds = race(contenders, 3 if height <= 1000 else 1)
+        if height == 1000 and find_spec("bm3d"):
+            import bm3d
+
+            seconds |= race({"CBM3D": lambda image=image: bm3d.bm3d_rgb(image / 255, 15 / 255)}, 1)
+        show(f"denoise {width}×{height}", seconds)
+        if height == 1000:
+            share_of_peak(contenders["ttc"], seconds["ttc"])
+
+
+def translate():
+    small, large = noisy_photo(256, 256), noisy_photo(3000, 4000)
+    seconds = race({"ttc": lambda: MONET.apply(small), "CycleGAN": peers.runner(peers.cyclegan(), small)}, 7)
+    show("translate 256²", seconds)
+    share_of_peak(lambda: MONET.apply(small), seconds["ttc"])
+    show("translate 12 MP", race({"ttc": lambda: MONET.apply(large)}, 1))
+    Image.fromarray(large).save("large.jpg", quality=90)
+    print(command("translate large.jpg"))
+
+
+def files():
+    Image.fromarray(noisy_photo(256, 256)).save("small.png")
+    Image.fromarray(noisy_photo(3000, 4000)).save("large.jpg", quality=90)
+    planes = np.moveaxis(noisy_photo(512, 4096).reshape(512, 8, 512, 3), (1, 3), (0, 1))[:, :2] * np.uint16(16)
+    tifffile.imwrite("stack.tif", planes, imagej=True, metadata={"axes": "ZCYX"})
+    folder_of("many", 500, 192, ".jpg")
+    step, spans = Stack.step, []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        result = step(*arguments)
+        spans.append(time.perf_counter() - start)
+        return result
+
+    for name in ("small.png", "large.jpg", "stack.tif", "many"):
+        Stack.step = timed
+        seconds = race({"": lambda name=name: ttc_tools.process(DENOISER, name, "python/")}, 1)[""]
+        Stack.step = step
+        print(
+            f"process {name}: {seconds:.2f} s, {sum(spans):.2f} s of it in the critics; {command(f'denoise {name} -o cli/')}"
+        )
+        spans.clear()
+
+
+def formats():
+    Image.fromarray(noisy_photo(1000, 1000, sigma=3)).save("format.png")
+    picture = read_picture(Path("format.png"))
+    for path in (Path(f"format.{suffix}") for suffix in ("jpg", "png", "tif", "webp", "avif", "heic", "bmp", "gif")):
+        show(
+            f"1 MP {path.suffix}",
+            race({"write": lambda p=path: write_picture(p, picture), "read": lambda p=path: read_picture(p)}, 1),
+        )
+
+
+def start_up():
+    lines = {line: ["-m", "ttc_tools", *line.split()] for line in ("--help", "list", "info monet")}
+    lines = {"import torch": ["-c", "import torch"]} | lines
+    show("start", race({name: lambda words=words: python(*words) for name, words in lines.items()}))
+
+
+def generate():
+    show("generate 500", race({"ttc": lambda: MNIST.sample(500)}, 1))
+    print(command("generate -n 500"))
+
+
+def train():
+    folder_of("few", 12, 256, ".png")
+    settings = {"task": "translate", "iterations": 20, "device": "cpu"}
+    show(
+        "train",
+        race({f"{n} critics": lambda n=n: ttc_tools.train("few", "few", steps=n, **settings) for n in (3, 30)}, 1),
+    )
+    print(command("eval --bundle denoise --degrade noise:25 --target few"))
+
+
+def memory():
+    for count in (1000, 10000):
+        folder_of(f"f{count}", count, 128, ".jpg")
+        print(command(f"train --target f{count} --degrade noise:25 --steps 1 --iterations 5 --refine-iterations 30"))
+    photo = noisy_photo(4000, 6000)
+    Image.fromarray(photo).save("24mp.jpg", quality=90)
+    print(command("denoise 24mp.jpg"), command("translate 24mp.jpg"), sep="\n", flush=True)
+    Image.fromarray(np.tile(photo, (5, 2, 1))).save("240mp.jpg", quality=90)
+    print(command("denoise 240mp.jpg"))
+
+
+CASES = {case.__name__: case for case in (denoise, translate, files, formats, start_up, generate, train, memory)}
+work = tempfile.mkdtemp()
+os.chdir(work)
+os.environ["XDG_CACHE_HOME"] = work
+try:
+    for chosen in sys.argv[1:] or CASES:
+        CASES[chosen]()
+finally:
+    shutil.rmtree(work)
