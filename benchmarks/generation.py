@@ -122,7 +122,9 @@ for case in options.cases:
     ttc_tools.train(target=path, task="generate", steps=1, iterations=40, device=device)
     for steps in options.steps:
         spent = Spent()
-        stack = ttc_tools.train(target=path, task="generate", minutes=options.minutes, steps=steps, device=device, observer=spent)
+        stack = ttc_tools.train(
+            target=path, task="generate", minutes=options.minutes, steps=steps, device=device, observer=spent
+        )
         run_ttc(stack, spent)
     for generator_rate in options.rates:
         run_wgan(stack, generator_rate)

@@ -55,9 +55,7 @@ def share_of_peak(function, seconds):
     peak = 2 * 126**2 * kernel.numel() / race({"": lambda: torch.conv2d(x, kernel)}, 15)[""]
     with FlopCounterMode(display=False) as counter:
         function()
-    print(
-        f"  {counter.get_total_flops() / seconds / peak:.0%} of this machine's convolution peak, {peak / 1e9:.0f} GFLOP/s"
-    )
+    print(f"  {counter.get_total_flops() / seconds / peak:.0%} of the convolution peak of {peak / 1e9:.0f} GFLOP/s")
 
 
 def denoise():
@@ -104,9 +102,8 @@ def files():
         Stack.step = timed
         seconds = race({"": lambda name=name: ttc_tools.process(DENOISER, name, "python/")}, 1)[""]
         Stack.step = step
-        print(
-            f"process {name}: {seconds:.2f} s, {sum(spans):.2f} s of it in the critics; {command(f'denoise {name} -o cli/')}"
-        )
+        print(f"process {name}: {seconds:.2f} s, {sum(spans):.2f} s of it in the critics")
+        print(command(f"denoise {name} -o cli/"), flush=True)
         spans.clear()
 
 

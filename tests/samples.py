@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from skimage import data
 
-from ttc_tools.bundles.manifest import Architecture, Layer, Manifest, Priming
+from ttc_tools.bundles.manifest import Architecture, Layer, Manifest
 from ttc_tools.model import Model
 
 RESTORER = Architecture(3, (Layer(8, 0, 2, True), Layer(8, 2, 2, True), Layer(8, 3)), keeps_mean=True)
@@ -47,7 +47,7 @@ def folder(path, images, suffix=".png"):
 
 
 def random_model(architecture=RESTORER, task="denoise", steps=3, **fields):
-    priming = Priming(0.5, (0.05, 0.02)) if task == "translate" else Priming()
+    priming = (0.05, 0.02) if task == "translate" else ()
     manifest = Manifest(
         task=task, architecture=architecture, step_sizes=(0.05,) * steps, w1=(0.1,) * steps, priming=priming, **fields
     )

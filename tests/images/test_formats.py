@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -78,7 +79,16 @@ def test_every_orientation_gives_the_same_picture(orientation, through, denoiser
 @pytest.mark.parametrize(
     ("mode", "suffix"),
     [(mode, "png") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
-    + [("P", "gif"), ("P", "bmp"), ("RGB", "bmp"), ("RGBA", "webp"), ("CMYK", "tif"), ("RGBA", "tif"), ("1", "tif")],
+    + [
+        ("P", "gif"),
+        ("P", "bmp"),
+        ("RGB", "bmp"),
+        ("RGBA", "webp"),
+        ("CMYK", "tif"),
+        ("RGBA", "tif"),
+        ("1", "tif"),
+        ("P", "tif"),
+    ],
 )
 def test_modes_and_alpha_survive(mode, suffix, through):
     image = Image.fromarray(np.dstack([NOISY, ALPHA]) if "A" in mode else NOISY).convert(mode)
@@ -168,6 +178,36 @@ def test_heic_keeps_depth_and_exif(through):
     result = pillow_heif.open_heif(through("a.heic"), convert_hdr_to_8bit=False)
     assert result.info["bit_depth"] > 8
     assert b"secret maker" in result.info["exif"]
+
+
+def test_a_gif_with_more_colours_than_one_palette_is_kept_exactly(through):
+    first = np.dstack([np.arange(256, dtype=np.uint8).reshape(16, 16).repeat(2, 0)] * 3) * np.uint8([1, 0, 0])
+    second = first.copy()
+    second[0, :, 1] = 200
+    patch = Image.fromarray(
+        np.dstack([second, np.where(second[..., 1], 255, 0).astype(np.uint8)]) * (second[..., 1:2] > 0)
+    )
+    Image.fromarray(first).save("a.gif", save_all=True, append_images=[patch], disposal=1)
+    before = read_picture(Path("a.gif")).pages[0].pixels
+    assert len(np.unique(before[1].reshape(-1, 3), axis=0)) > 256
+    assert np.array_equal(read_picture(through("a.gif", steps=0)).pages[0].pixels, before)
+
+
+@pytest.mark.parametrize("pixels", [NOISY, DEEP[..., 0]])
+def test_a_transparent_colour_stays_just_where_it_was(pixels, through):
+    pixels = pixels.copy()
+    pixels[:9] = 100
+    Image.fromarray(pixels).save("a.png", transparency=(100,) * 3 if pixels.ndim == 3 else 100)
+    before, after = (imagecodecs.png_decode(path.read_bytes()) for path in (Path("a.png"), through("a.png")))
+    assert np.array_equal(after[..., -1], before[..., -1])
+    assert Image.open("a_denoised.png").mode == Image.open("a.png").mode
+
+
+def test_png_gamma_is_kept(through):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", (45455).to_bytes(4))
+    Image.fromarray(NOISY).save("a.png", pnginfo=chunks)
+    assert Image.open(through("a.png")).info["gamma"] == 0.45455
 
 
 def test_another_format_says_what_it_cannot_hold(through):

@@ -6,6 +6,7 @@ import torch
 from samples import folder, noisy, pieces
 
 from ttc_tools import TtcError
+from ttc_tools.training import corpus as corpus_module
 from ttc_tools.training import datasets
 from ttc_tools.training.checks import stalled_after
 from ttc_tools.training.corpus import Corpus, Cutting, load_corpus
@@ -20,8 +21,15 @@ def patches(images):
 
 
 def test_the_bank_does_not_grow_with_the_folder(tmp_path):
-    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), Cutting(32, 32, 24 * 32**2), 0, print)
+    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), Cutting(32, 32, 24 * 32**2, 1e9), 0, print)
     assert (len(corpus.patches), len(corpus.held_out)) == (22, 2)
+
+
+def test_large_folders_are_not_decoded_whole(tmp_path, monkeypatch):
+    read, honest = [], corpus_module.read_picture
+    monkeypatch.setattr(corpus_module, "read_picture", lambda file: read.append(file) or honest(file))
+    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), Cutting(32, 32, 60 * 32**2, 20 * 40**2), 0, print)
+    assert (len(read), len(corpus.patches) + len(corpus.held_out)) == (20, 60)
 
 
 @pytest.mark.parametrize("spec", ["noise:25", "noise:5-50", "noise:camera", "blur:2", "jpeg:30"])

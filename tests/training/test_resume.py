@@ -50,7 +50,8 @@ import ttc_tools, ttc_tools.training.clock as clock, ttc_tools.training.events a
 clock.CHECKPOINT_SECONDS = 0
 class Ticks(events.Observer):
     def progress(self, progress): print(flush=True)
-ttc_tools.train({str(folders.noisy)!r}, {str(folders.clean)!r}, output="killed", resume=True, observer=Ticks(), **{settings})
+sides = {str(folders.noisy)!r}, {str(folders.clean)!r}
+ttc_tools.train(*sides, output="killed", resume=True, observer=Ticks(), **{settings})
 """
     chance = random.Random(0)
     for _ in range(3):
@@ -101,7 +102,8 @@ def test_two_ranks_hold_equal_weights_and_match_one_process(folders, tmp_path):
     }
     (tmp_path / "ranks.py").write_text(f"""
 import os, ttc_tools
-ttc_tools.train(target={str(folders.clean)!r}, output="shared", batch_size=4, **{settings}).save("rank" + os.environ["RANK"])
+model = ttc_tools.train(target={str(folders.clean)!r}, output="shared", batch_size=4, **{settings})
+model.save("rank" + os.environ["RANK"])
 """)
     run = python(
         "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "ranks.py"

@@ -32,7 +32,9 @@ def _explained(hub_id: str) -> Iterator[None]:
     except errors.GatedRepoError as error:
         raise TtcError(f"{hub_id} is gated: ask for access on its Hub page, then run: hf auth login") from error
     except errors.RepositoryNotFoundError as error:
-        raise TtcError(f"no such repo on the Hub: {hub_id} (if it is private, run: hf auth login)") from error
+        raise TtcError(
+            f"no such file, and no such repo on the Hub: {hub_id} (if it is private, run: hf auth login)"
+        ) from error
     except errors.RevisionNotFoundError as error:
         raise TtcError(f"no such revision on the Hub: {hub_id}") from error
     except errors.RemoteEntryNotFoundError as error:

@@ -116,13 +116,6 @@ class Architecture(Record, frozen=True):
         return shapes | {f"{name}{i}": (n,) for i, n in enumerate((1024, cells, 64)) for name in ("scale", "shift")}
 
 
-class Priming(Record, frozen=True):
-    """What is done to a picture before the first translating step, in training and in use alike."""
-
-    blur: Annotated[float, Meta(ge=0, le=16)] = 0.0  # in pixels
-    noise: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # deviation at each octave, finest first
-
-
 class Manifest(Record, frozen=True, kw_only=True):
     """Everything in a bundle but its tensors. It holds no paths."""
 
@@ -134,7 +127,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     held_out_w1: tuple[float, ...] = ()
     phases: tuple[Literal["harvest", "judge", "transport", "refine"], ...] = ("transport",)
     intensity: tuple[float, float] = (0.0, 1.0)  # the part of a deep file's nominal range that was trained on
-    priming: Priming = Priming()
+    priming: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # noise before a translation, by octave
     generator: bool = False  # samples start from an untrained generator, not from normal noise
     settings: dict[str, Any] = {}
     sha256: str = ""

@@ -43,7 +43,8 @@ def main() -> None:
     # What the libraries would add is either said in our own words or of no use to the user.
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    for library in ("tifffile", "imagecodecs", "tifftools"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -14,7 +14,7 @@ from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import Page, Picture
 
 _GAP = 4
-_EXCERPT = 640
+_EXCERPT = 512
 
 
 def displayable(page: Page) -> np.ndarray:
@@ -93,6 +93,6 @@ def write_residual(path: Path, before: Picture, after: Picture) -> None:
             layout = old.details["layout"]
             for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32", "double"):
                 layout = layout.replace(f'Type="{name}"', 'Type="float"')
-            page.details = old.details | {"description": layout, "tags": (), "predictor": False, "bilevel": False}
+            page.details = old.details | {"description": layout, "tags": (), "predictor": False, "bits": 32}
         pages.append(page)
     write_picture(path, replace(before.without_metadata(), pages=pages, format="", dpi=None, notes=[]))

@@ -81,7 +81,9 @@ def _single_page(image: Image.Image, path: Path, notes: list[str]) -> Page:
         import imagecodecs  # Pillow would cut deep colour to 8 bits
 
         page = page_of(imagecodecs.png_decode(path.read_bytes()))
-        page.icc, details = image.info.get("icc_profile"), {}
+        page.icc = image.info.get("icc_profile")
+        if details["key"] is not None and page.pixels.itemsize == 1:
+            details["key"] = int(page.pixels[page.pixels[..., 1] == 0][:, 0].max(initial=0))  # widened with the greys
     else:
         page = page_of(image)
     if layout in ("L;2", "L;4"):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,38 +50,62 @@ def _png_chunks(picture: Picture, page: Page) -> PngImagePlugin.PngInfo:
         chunks.add_itxt("XML:com.adobe.xmp", picture.xmp.decode("utf-8", "replace"))
     for key, name in (("gamma", b"gAMA"), ("chromaticity", b"cHRM")):
         if key in page.details:
-            chunks.add(name, np.rint(np.multiply(page.details[key], 1e5)).astype(">u4").tobytes())
+            chunks.add(name, np.rint(np.ravel(page.details[key]) * 1e5).astype(">u4").tobytes())
     if "srgb" in page.details:
         chunks.add(b"sRGB", bytes([page.details["srgb"]]))
     return chunks
 
 
-def _write_deep_png(path: Path, frame: np.ndarray, options: dict[str, Any]) -> None:
-    """Pillow cannot encode deep colour and libpng is given no metadata, so the one's chunks go into the other's file."""
+def _keyed(frame: np.ndarray, key: Any) -> np.ndarray:
+    """Alpha as the one colour that stands for transparent."""
+    colours, clear = frame[..., :-1].copy(), frame[..., -1] == 0
+    colours[(colours == key).all(2) & ~clear, 0] ^= 1  # or it would turn transparent
+    colours[clear] = key
+    return colours
+
+
+def _write_deep_png(path: Path, frame: np.ndarray, key: Any, options: dict[str, Any]) -> None:
+    """Pillow cannot encode deep colour, and libpng is given no metadata: Pillow's chunks go into libpng's file."""
     import imagecodecs
 
+    if key is not None:
+        frame, options = _keyed(frame, key), options | {"transparency": key}
     encoded = imagecodecs.png_encode(np.ascontiguousarray(frame, np.uint16), level=_PNG_EFFORT)
+    stand_in = Image.new("RGB" if frame.shape[2] > 2 else "I;16", (1, 1))
     with path.open("wb") as file:
         file.write(encoded[:_PNG_HEADER])
-        for name, data, _ in PngImagePlugin.getchunks(Image.new("L", (1, 1)), **options):
+        for name, data, _ in PngImagePlugin.getchunks(stand_in, **options):
             if name not in (b"IHDR", b"IDAT", b"IEND"):
                 PngImagePlugin.putchunk(file, name, data)
         file.write(memoryview(encoded)[_PNG_HEADER:])
 
 
+def _as_changes(frames: np.ndarray) -> np.ndarray | None:
+    """Opaque RGB frames, clear where they repeat the one before, if that lets each fit a GIF's palette exactly."""
+    changed = np.concatenate(
+        [np.ones_like(frames[:1, ..., :1], bool), (frames[1:] != frames[:-1]).any(3, keepdims=True)]
+    )
+    changes = np.pad(frames, [(0, 0)] * 3 + [(0, 1)], constant_values=255) * changed
+    return changes if all(Image.fromarray(frame).getcolors(256) for frame in changes) else None
+
+
 def _with_palette(image: Image.Image, name: str, notes: list[str]) -> Image.Image:
     """Exact if the colours fit. Otherwise they are reduced, but never at alpha's expense."""
-    if image.mode not in ("RGB", "RGBA"):
-        return image.convert("RGBA") if image.mode == "LA" else image
+    if image.mode == "L":
+        return image
+    if image.mode != "RGB" and name == "GIF":  # which has one clear colour, or none
+        pixels = np.asarray(image.convert("RGBA"))
+        solid = pixels[..., 3:] > 127
+        image = Image.fromarray((pixels | np.uint8([0, 0, 0, 255])) * solid).convert("RGB" if solid.all() else "RGBA")
     if image.getcolors(256):
         packed = np.asarray(image.convert("RGBA")).view(np.uint32)[..., 0]
         palette, indices = np.unique(packed, return_inverse=True)
         indexed = Image.fromarray(indices.astype(np.uint8))
         colours = palette.view(np.uint8).reshape(-1, 4)
         indexed.putpalette(colours[:, :3].tobytes())
-        if image.mode == "RGBA" and name == "PNG":
-            indexed.info["transparency"] = colours[:, 3].tobytes()
-        return indexed if image.mode == "RGB" or name == "PNG" else image
+        if image.mode == "RGBA":
+            indexed.info["transparency"] = int(colours[:, 3].argmin()) if name == "GIF" else colours[:, 3].tobytes()
+        return indexed
     if image.mode == "RGB":
         return image.quantize(256)
     if name != "GIF":
@@ -92,10 +117,7 @@ def _frame(frame: np.ndarray, page: Page, name: str, notes: list[str]) -> Image.
     """One frame in the mode that it came in."""
     mode, key = page.details.get("mode"), page.details.get("key")
     if mode in ("L", "RGB") and key is not None and name == "PNG":
-        colours, clear = frame[..., :-1].copy(), frame[..., -1] == 0
-        colours[(colours == key).all(2) & ~clear, 0] ^= 1  # or it would turn transparent
-        colours[clear] = key
-        image = pil_of(colours, page.colour)
+        image = pil_of(_keyed(frame, key), page.colour)
         image.info["transparency"] = key
         return image
     image = pil_of(frame, page.colour)
@@ -127,8 +149,13 @@ def write(path: Path, picture: Picture, name: str) -> list[str]:
     if name == "PNG":
         options |= {"pnginfo": _png_chunks(picture, page), "compress_level": _PNG_EFFORT}
         if page.pixels.itemsize > 1:
-            _write_deep_png(path, as_stored(page.pixels, picture.orientation)[0], options)
+            _write_deep_png(path, as_stored(page.pixels, picture.orientation)[0], page.details.get("key"), options)
             return notes
+    if name == "GIF" and len(page.pixels) > 1:
+        changes = _as_changes(page.pixels) if page.pixels.shape[3] == 3 else None
+        options["disposal"] = 2 if page.has_alpha else 1
+        if changes is not None:
+            picture = replace(picture, pages=[page.holding(changes)])
     first, *rest = (
         _frame(frame, each, name, notes)
         for each in picture.pages
@@ -145,7 +172,5 @@ def write(path: Path, picture: Picture, name: str) -> list[str]:
         options |= {"lossless": page.details.get("lossless", False), "quality": 95, "exact": True}
     elif name == "AVIF":  # alpha is coded at the picture's quality
         options |= {"quality": 100 if page.has_alpha else 92, "subsampling": "4:4:4", "speed": 8}
-    elif name == "GIF" and page.has_alpha and rest:
-        options["disposal"] = 2
     first.save(path, "MPO" if name == "JPEG" and rest else name, **options)
     return notes

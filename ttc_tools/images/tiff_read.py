@@ -64,7 +64,7 @@ def _exif(tiff: Any, path: Path) -> bytes | None:
     return block.tobytes()
 
 
-def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int], notes: list[str]) -> Page:
+def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int]) -> Page:
     """Consecutive pages of one kind."""
     first = run[0]
     planes, depth, height, width, samples = first.shaped
@@ -84,15 +84,14 @@ def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int]
     photometric, colormap, bits = first.photometric, first.colormap, first.bitspersample
     if photometric == _PHOTOMETRIC.YCBCR and first.compression in (6, 7):  # the JPEG decoder gives RGB
         photometric = _PHOTOMETRIC.RGB
+    palette = None
     if photometric == _PHOTOMETRIC.PALETTE and not tiff.is_imagej:  # ImageJ's palettes only tint intensities
-        notes.append("its palette was written out as RGB")
-        table = (colormap.T >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)
-        pixels = np.concatenate([table[pixels[..., 0].astype(np.intp)], pixels[..., 1:].astype(np.uint8)], 3)
-        photometric, colormap, bits = _PHOTOMETRIC.RGB, None, 8
+        palette = (colormap.T[: 2**bits] >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)
+        pixels = np.concatenate([palette[pixels[..., 0].astype(np.intp)], pixels[..., 1:].astype(np.uint8)], 3)
     if pixels.dtype == bool:
         pixels = pixels * np.uint8(255)
 
-    colour: Colour = "channels"
+    colour: Colour = "channels" if palette is None else "rgb"
     # Writers mark any three planes as RGB unless told not to; named axes know better.
     if photometric == _PHOTOMETRIC.RGB and (
         series is None or "S" in series.axes or "Q" in series.axes or planes * samples == 1
@@ -105,8 +104,9 @@ def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int]
     details = {
         "photometric": photometric,
         "colormap": colormap,
-        "bilevel": bits == 1,
-        "planarconfig": first.planarconfig if pixels.shape[3] > 1 else None,
+        "palette": palette,
+        "bits": bits,
+        "planarconfig": first.planarconfig if planes * samples > 1 else None,
         "extrasamples": first.extrasamples or None,
         "compression": first.compression,
         "predictor": first.predictor != 1,
@@ -119,7 +119,7 @@ def _read_run(tiff: Any, run: list[Any], series: Any, channel_at: dict[int, int]
         "layout": _layout_only(tiff, first.description),
         "tags": _carried_tags(first),
     }
-    narrow = pixels.dtype.kind == "u" and 1 < bits < 8 * pixels.itemsize
+    narrow = palette is None and pixels.dtype.kind == "u" and 1 < bits < 8 * pixels.itemsize
     frame_channels = tuple(np.repeat(channels, depth).tolist())
     page = Page(pixels, colour, first.iccprofile, bits if narrow else None, frame_channels, details)
     if photometric == _PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
@@ -167,7 +167,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
         runs = [list(run) for _, run in groupby(pages, lambda page: keys[page.offset])]
         first = tiff.pages.first
         orientation = int(first.tags.valueof(ORIENTATION, 1))
-        read_pages = [_read_run(tiff, run, series_at.get(run[0].offset), channel_at, notes) for run in runs]
+        read_pages = [_read_run(tiff, run, series_at.get(run[0].offset), channel_at) for run in runs]
         if first.subifds:
             notes.append("its reduced-size pyramid levels were not kept")
         if 37724 in first.tags:

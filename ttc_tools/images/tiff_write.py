@@ -32,13 +32,20 @@ def _write_page(writer: Any, page: Page, picture: Picture, tags: list[tuple[Any,
         if details["compression"] in _LOSSLESS:
             options["compression"] = details["compression"]
         options["predictor"] = details["predictor"] or None
-    if page.bits:
+    if options["photometric"] == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
+        pixels = np.concatenate([page.value_range[1] - pixels[..., :1].clip(*page.value_range), pixels[..., 1:]], 3)
+    bits, palette = details.get("bits", 8), details.get("palette")
+    if palette is not None:
+        from scipy.spatial import KDTree
+
+        nearest = KDTree(palette).query(pixels[..., :3])[1].astype(np.min_scalar_type(len(palette) - 1))
+        pixels = np.concatenate([nearest[..., None], pixels[..., 3:]], 3)
+        options["colormap"] = np.pad(options["colormap"], [(0, 0), (0, max(256 - options["colormap"].shape[1], 0))])
+    elif bits == 1:
+        pixels = pixels > 127
+    elif page.bits:
         pixels = np.minimum(pixels, page.value_range[1])
         options |= {"bitspersample": page.bits, "compression": None, "predictor": None}  # packed bits take neither
-    if options["photometric"] == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
-        pixels = np.concatenate([page.value_range[1] - pixels[..., :1], pixels[..., 1:]], 3)
-    if details.get("bilevel"):
-        pixels = pixels > 127
     if pixels.shape[3] == 1:
         pixels = pixels[..., 0]
     elif options["planarconfig"] == tifffile.PLANARCONFIG.SEPARATE:

@@ -31,7 +31,9 @@ def choose_architecture(settings: Settings, channels: int, size: tuple[int, int]
         return Architecture(channels, table, gain=2, smooth_strides=True)
     # Blur is undone by a linear filter, which a bank's logarithm would flatten.
     first = 6 if any(spec.startswith("blur") for spec in settings.degrade) else 0
-    if settings.large:
+    if settings.plain:  # a larger critic learns the folders' content instead of their noise
+        table = (_bank(48, first), _bank(32, 2), Layer(32, 1))
+    elif settings.large:
         table = (_bank(64, first), _bank(64, 2), Layer(64, 3), Layer(64, 1), _bank(64, 2), Layer(64, 1))
     else:
         table = (_bank(48 if channels == 3 else 32, first), _bank(48, 2), Layer(48, 3), _bank(48, 2), Layer(48, 1))

@@ -33,8 +33,8 @@ def check_denoiser(job: Job, denoise: Callable[[Tensor], Tensor], count: int) ->
     correlation = torch.cosine_similarity(removed, structure).median().item()
     if correlation > _MOST_CORRELATION:
         raise TtcError(
-            f"the result removes detail from the source, not just noise (correlation {correlation:.2f} with the picture); "
-            "if the folders differ in style, use --task translate"
+            f"the result removes detail from the source, not just noise (correlation {correlation:.2f} with the "
+            "picture); if the folders differ in style, use --task translate"
         )
     size = 127.5 * removed.square().mean().sqrt().item()
     return f"{report} It takes {size:.1f}/255 from the source, with correlation {correlation:.2f} to the picture."

@@ -43,6 +43,7 @@ class Cutting:
     side: int
     smallest: int  # images with a shorter side are left out
     pixels: int  # in the whole bank
+    decoded: float  # pixels to decode, at most: large files would use up the run's time
     shrink_to: int | None = None  # larger images are first reduced to this shorter side
     zooms: tuple[float, ...] = (1.0,)  # image pixels to a patch pixel, drawn for each patch
 
@@ -89,14 +90,14 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
     """One image is decoded at a time, and a folder with more images than the bank has patches is sampled."""
     files, chance = find_images(folder), random.Random(seed)
     chance.shuffle(files)
-    capacity = cutting.pixels // cutting.side**2
+    capacity, budget = cutting.pixels // cutting.side**2, cutting.decoded
     bank = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
     owners: list[int] = []  # the image that each patch is from
     deep: list[bool] = []
     skipped: list[str] = []
     qualities: Counter[int | None] = Counter()
     for index, file in enumerate(files):
-        if len(owners) == capacity:
+        if len(owners) == capacity or (budget <= 0 and qualities.total() >= _HELD_OUT_EVERY):
             break
         try:
             picture = read_picture(file)
@@ -110,7 +111,9 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
         if not planes:
             skipped.append(f"{file} is smaller than a crop ({cutting.smallest}×{cutting.smallest})")
             continue
-        share = math.ceil((capacity - len(owners)) / (len(files) - index))
+        size = sum(page.pixels[..., 0].size for page in picture.pages)
+        to_come = min(len(files) - index, max(budget / size, _HELD_OUT_EVERY - qualities.total(), 1))
+        share, budget = math.ceil((capacity - len(owners)) / to_come), budget - size
         planes = chance.sample(planes, min(len(planes), share))
         for page, plane in planes:
             # Beyond four times its area, more patches only repeat the image.

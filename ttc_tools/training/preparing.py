@@ -14,25 +14,29 @@ from ttc_tools.training.corpus import Cutting, load_corpus
 from ttc_tools.training.datasets import load_examples
 from ttc_tools.training.degradations import parse_degradation
 from ttc_tools.training.job import Job
-from ttc_tools.training.settings import Request, Settings, resolve
+from ttc_tools.training.settings import DEFAULT_MINUTES, Request, Settings, resolve
 from ttc_tools.training.survey import survey
 from ttc_tools.transport.pixels import with_channels
 
+_DECODED_A_MINUTE = 1.5e8  # pixels: a few seconds' work
 _STYLE_SIDE = 256  # styles are learned with images this high
 
 
 def _cutting(settings: Settings, folder: Path, is_source: bool) -> Cutting:
     side, pixels = settings.patch_size, 2**28 if settings.large else 2**24
+    decoded = _DECODED_A_MINUTE * (settings.minutes or DEFAULT_MINUTES)
     if settings.minutes and settings.minutes < 1:
         pixels //= 4
     if settings.task == "translate":
         shrink_to = side if settings.paper and is_source else max(_STYLE_SIDE, side)
         # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
         few = not settings.plain and len(find_images(folder)) < 100
-        return Cutting(side, min(settings.crop_size, 64), pixels, shrink_to, (0.85, 1, 1, 1.2) if few else (1,))
+        return Cutting(
+            side, min(settings.crop_size, 64), pixels, decoded, shrink_to, (0.85, 1, 1, 1.2) if few else (1,)
+        )
     # Shrinking changes noise, but it only makes a clean image cleaner.
     zooms = (1, 1, 1.3, 1.7) if settings.makes_pairs and settings.degrade else (1,)
-    return Cutting(side, min(settings.crop_size, 64), pixels, None, zooms)
+    return Cutting(side, min(settings.crop_size, 64), pixels, decoded, None, zooms)
 
 
 def _task(request: Request, source: Path | None, target: Path, note: Callable[[str], None]) -> Task:
@@ -46,7 +50,7 @@ def _task(request: Request, source: Path | None, target: Path, note: Callable[[s
         return request.task
     if source is None:
         return "denoise"
-    glance = Cutting(128, min(request.crop_size or 48, 48), 200 * 128**2)
+    glance = Cutting(128, min(request.crop_size or 48, 48), 200 * 128**2, _DECODED_A_MINUTE / 2)
     # Unreadable files are named once, when the folders are read for training.
     task, seen = survey(*(load_corpus(folder, glance, 0, lambda _: None).patches for folder in (source, target)))
     note(f"Task: {task}. {seen} (--task overrides this.)")

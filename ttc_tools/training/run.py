@@ -150,8 +150,7 @@ class Run:
             held_out = self._pool(
                 lambda: job.draw(self.stack, count, True), max(chunks // 12, 1), "held out", self.stack
             )
-        betas = (0.5, 0.999 if settings.paper else 0.99)
-        return pool, held_out, Learner(loss, Optimiser(self.critic, betas, muon=not settings.paper))
+        return pool, held_out, Learner(loss, Optimiser(self.critic, settings.betas, muon=not settings.paper))
 
     def _target_crops(self) -> Tensor:
         y = crops({"x": self.job.target.patches}, self.settings.batch_size, self.job.crop)["x"]

@@ -70,18 +70,20 @@ def train(
         try:
             run.complete(started, path and checkpoint_path(path))
         except Diverged as error:
+            _drop_checkpoint(path)
             kept = "no critic was good yet"
             if len(run.stack):
-                kept = (
-                    f"the {len(run.stack)} good critics are in {path}"
-                    if path
-                    else "pass output= to keep the good critics"
-                )
+                kept = f"the {len(run.stack)} good critics are in {path}" if path else "output= would keep the rest"
                 _save(_finished(run, refined=False), path)
             raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
-        _review(run, observer)
+        try:
+            _review(run, observer)
+        except TtcError as error:
+            _drop_checkpoint(path)
+            raise TtcError(f"no bundle was written: {error}") from None
         model = _finished(run, refined=job.settings.refine_iterations != 0)
         _save(model, path)
+        _drop_checkpoint(path)
     return model
 
 
@@ -124,9 +126,9 @@ def _resumed(path: Path, job: Job, record: dict[str, Any]) -> tuple[Position, di
         return Position(record), {}
     manifest, tensors = read_bundle(path)
     extends = job.settings.steps > manifest.steps
-    check_unchanged(manifest.settings, record, ("steps", "minutes") if extends else ())
-    if extends and job.settings.refine_iterations != 0:
+    if extends and "refine" in manifest.phases:
         raise TtcError(f"cannot add steps to {path}: its critics were refined together")
+    check_unchanged(manifest.settings, record, ("steps", "minutes") if extends else ())
     stages = plan_stages(job)
     done = manifest.steps + job.architecture.blind if extends else len(stages)
     lists = {name: list(getattr(manifest, name)) for name in ("step_sizes", "w1", "held_out_w1")}
@@ -151,11 +153,8 @@ def _review(run: Run, observer: Observer) -> None:
     job = run.job
     if job.settings.makes_pairs:
         reseed(job.device, job.settings.seed, "check")
-        try:
-            observer.note(check_denoiser(job, run.denoised, run.affordable(96) // 2))
-        except TtcError as error:
-            raise TtcError(f"no bundle was written: {error}") from None
-    elif step := stalled_after(run.position.w1, run.position.held_out_w1):
+        observer.note(check_denoiser(job, run.denoised, run.affordable(96) // 2))
+    elif job.settings.task != "denoise" and (step := stalled_after(run.position.w1, run.position.held_out_w1)):
         observer.note(f"More steps stopped helping after step {step}: W₁ is near zero, on held-out images too.")
 
 
@@ -185,4 +184,8 @@ def _finished(run: Run, refined: bool) -> Model:
 def _save(model: Model, path: Path | None) -> None:
     if path is not None and rank() == 0:
         model.save(path)
+
+
+def _drop_checkpoint(path: Path | None) -> None:
+    if path is not None and rank() == 0:
         checkpoint_path(path).unlink(missing_ok=True)

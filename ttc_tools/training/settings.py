@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from ttc_tools.bundles.manifest import Priming, Record, Task
+from ttc_tools.bundles.manifest import Record, Task
 from ttc_tools.errors import TtcError
 
 Count = Annotated[int, Meta(ge=1, le=10**8)]
@@ -61,6 +61,11 @@ class Settings(Record, frozen=True, kw_only=True):
         return self.task == "denoise" and not self.plain
 
     @property
+    def betas(self) -> tuple[float, float]:
+        """For fitting critics. Unpaired crops hide faint noise behind their content, which momentum averages out."""
+        return (0.5, 0.999) if self.paper else (0.9 if self.task == "denoise" and self.plain else 0.5, 0.99)
+
+    @property
     def patch_size(self) -> int:
         """The side of the pieces of image that are held in memory, and that crops are cut from."""
         if self.paper:
@@ -68,8 +73,8 @@ class Settings(Record, frozen=True, kw_only=True):
         return max(192 if self.makes_pairs else 128, self.crop_size)  # the judge needs the variety of a whole picture
 
     @property
-    def priming(self) -> Priming:
-        return Priming(0.55, (0.045, 0.025, 0.015)) if self.task == "translate" and not self.plain else Priming()
+    def priming(self) -> tuple[float, ...]:
+        return (0.04, 0.015) if self.task == "translate" and not self.plain else ()
 
 
 def read_request(options: dict[str, Any]) -> Request:
@@ -96,7 +101,8 @@ def _preset(request: Request, task: Task, large: bool) -> dict[str, Any]:
         steps, batch, fraction = {"denoise": (20, 16, 0.7), "translate": (30, 16, 0.9), "generate": (20, 50, 0.9)}[task]
         rate, crop = 1e-4, 32 if task == "generate" else 128
     elif task == "denoise":
-        steps, fraction, rate = 20 if request.plain else 4, 0.7, 3e-3 if large else 4e-3
+        # With no refinement to mend an overshoot, many short steps do better than a few long ones.
+        steps, fraction, rate = (60, 0.5, 2e-3) if request.plain else (4, 0.7, 3e-3 if large else 4e-3)
         batch, crop = (48, 64) if large else (8, 48)
     elif task == "translate":
         steps, fraction, rate = 30, 0.9, 2e-3

@@ -12,7 +12,7 @@ from ttc_tools.errors import TtcError
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """By default glibc returns each tile's buffers to the kernel, and faulting them back in takes a third of the time."""
+    """glibc would return each tile's buffers to the kernel, and faulting them back in costs up to a third more."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)

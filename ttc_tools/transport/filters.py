@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.bundles.manifest import Priming
-
 
 def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     if sigma <= 0:
@@ -32,10 +30,9 @@ def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     return x[..., indices(x.shape[-2], top, bottom), :][..., indices(x.shape[-1], left, right)]
 
 
-def prime(x: Tensor, priming: Priming, generator: torch.Generator | None = None) -> Tensor:
-    """Trade the finest detail for noise, so that the critics draw their own texture and do not magnify JPEG blocks."""
-    x = gaussian_blur(x, priming.blur)
-    for octave, deviation in enumerate(priming.noise):
+def prime(x: Tensor, priming: tuple[float, ...], generator: torch.Generator | None = None) -> Tensor:
+    """Add noise at each octave, finest first: critics make texture from what is there, JPEG blocks if nothing else."""
+    for octave, deviation in enumerate(priming):
         shape = (*x.shape[:2], *(math.ceil(side / 2**octave) for side in x.shape[2:]))
         noise = torch.randn(shape, generator=generator, device=generator.device if generator else x.device).to(x.device)
         x = (

@@ -7,12 +7,11 @@ from itertools import islice
 import numpy as np
 import torch
 
-from ttc_tools.bundles.manifest import Priming
 from ttc_tools.transport.filters import mirrored, prime, resize
 from ttc_tools.transport.pixels import Scale, with_channels
 from ttc_tools.transport.stack import Stack
 
-WORKING_SIDE = 640  # larger pictures are transported with this many pixels squared
+WORKING_SIDE = 512  # larger pictures are transported with this many pixels squared
 _MARGIN = 16  # the critics' border effects fall in here
 _KEPT_DETAIL = 0.35  # of what is too fine for the working scale: enough to keep edges crisp
 _BAND_PIXELS = 2**21  # of the full picture are held as floats at a time
@@ -23,7 +22,7 @@ def translate(
     plane: np.ndarray,
     stops: Sequence[int],
     scale: Scale,
-    priming: Priming,
+    priming: tuple[float, ...],
     *,
     strength: float,
     stroke: float,
