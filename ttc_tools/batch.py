@@ -22,7 +22,6 @@ from ttc_tools.model import Model, Options
 
 Location = str | os.PathLike[str]
 _SUFFIXES = {"denoise": "_denoised", "translate": "_translated"}
-_SMALL_BYTES = 50e6  # pictures up to this size are encoded while the next is worked on
 
 
 @dataclass(frozen=True)

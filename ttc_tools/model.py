@@ -166,8 +166,9 @@ class Model:
         split = self.manifest.architecture.channels == 1 and self.task == "denoise"
         for group in page.groups(split):
             move = self._mover(page, [page.pixels[place] for place in group], stops, options)
-            for place in group if move else ():
-                assert move is not None
+            if move is None:
+                continue
+            for place in group:
                 for result, plane in zip(results, self._within_memory(move, page.pixels[place], options), strict=True):
                     result.pixels[place] = plane
         return results

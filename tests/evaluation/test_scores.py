@@ -48,3 +48,4 @@ def test_unpaired_folders_are_scored_at_the_chosen_steps(folders, monkeypatch):
     assert (first["step"], first["ssim_to_input"], last["step"]) == (0, 1, 2)
     assert first["fid"] == pytest.approx(0, abs=1e-6)
     assert last["ssim_to_input"] < 1
+    assert unpaired.evaluate_folders(ttc_tools.load("mnist", "cpu"), None, folders.clean, [1]).images == 10

@@ -31,8 +31,6 @@ def evaluate(
     """Score a bundle by step: PSNR and SSIM for pairs, KID and FID for unpaired folders."""
     from ttc_tools.evaluation.report import LABELS, check_plot
 
-    if (source is None) == (not degrade):
-        raise TtcError("give either --source or --degrade")
     if steps is not None and not all(part.strip().isdecimal() for part in steps.split(",")):
         raise TtcError(f"steps must be whole numbers with commas between, such as 4,12,30, not {steps}")
     if plot:
@@ -40,17 +38,17 @@ def evaluate(
         check_writable(plot, overwrite)
     asked = [int(part) for part in steps.split(",")] if steps else []
     model, announcement = open_model(bundle, None, device, max(asked, default=None))
+    if (source is not None) + bool(degrade) != (model.task != "generate"):
+        raise TtcError("give either --source or --degrade; or neither, for a bundle that generates")
     stops = [model.count_steps(count) for count in asked]
 
     from ttc_tools.evaluation.paired import evaluate_pairs, names_match
     from ttc_tools.evaluation.unpaired import evaluate_folders
 
     # A style has no right answer for a picture, and its two folders may both be numbered from 1.
-    if source and (unpaired or model.task == "translate" or not names_match(source, target)):
+    if not degrade and (source is None or unpaired or model.task == "translate" or not names_match(source, target)):
         if baseline or (model.task == "denoise" and not unpaired):
-            raise TtcError(
-                f"PSNR needs images of the same names in {source} and {target}; --unpaired gives KID and FID"
-            )
+            raise TtcError("PSNR needs images of the same names in both folders; --unpaired gives KID and FID")
         report = evaluate_folders(model, source, target, stops, seed)
     else:
         report = evaluate_pairs(model, source, target, tuple(degrade or ()), stops, baseline, seed)
@@ -63,8 +61,7 @@ def evaluate(
     if as_json:
         print(json.dumps(asdict(report), indent=2))
         return
-    rows = [[row["step"], *list(row.values())[1:]] for row in report.rows]
-    lines = [*rows, *([["baseline", *report.baseline.values()]] if report.baseline else [])]
-    table(
-        [[LABELS[name] for name in report.rows[0]], *([step, *(f"{x:.3f}" for x in scores)] for step, *scores in lines)]
-    )
+    names = [name for name in report.rows[0] if name != "step"]
+    rows = {str(row["step"]): row for row in report.rows} | ({"baseline": report.baseline} if report.baseline else {})
+    lines = [[step, *(f"{row[name]:.3f}" for name in names)] for step, row in rows.items()]
+    table([["Step", *(LABELS[name] for name in names)], *lines])

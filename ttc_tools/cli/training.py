@@ -33,7 +33,7 @@ def train(
     task: Annotated[str, Option(help="auto, denoise, translate or generate.")] = "auto",
     degrade: options.Degrade = None,
     minutes: Annotated[float | None, Option(help="The time for the whole run, from 0.3. Default: 10.")] = None,
-    steps: Annotated[int | None, Option(help="How many critics. Default: 4, 30 to translate, 40 to generate.")] = None,
+    steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 30 to translate.")] = None,
     plain: Annotated[bool, Option("--plain", help="The published method alone.")] = False,
     preset: Annotated[str, Option(help="default, or paper for the paper's critics and settings.")] = "default",
     resume: Annotated[

@@ -8,7 +8,6 @@ from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError
 
 LABELS = {
-    "step": "Step",
     "psnr": "PSNR (dB)",
     "ssim": "SSIM",
     "kid": "KID × 1000",

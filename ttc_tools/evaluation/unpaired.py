@@ -1,6 +1,6 @@
 """KID and FID between a model's results and a folder that has no pairs for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from ttc_tools.evaluation.report import Report
 from ttc_tools.images.figures import displayable
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
+from ttc_tools.images.memory import page_of
+from ttc_tools.images.picture import Page
 from ttc_tools.model import Model, Options
 
 FEATURES = "timm/inception_v3.tv_in1k"
@@ -56,16 +58,27 @@ def kid(real: Tensor, made: Tensor) -> float:
     return 1000 * _measured(KernelInceptionDistance, real, made, subsets=100, subset_size=size)[0].item()
 
 
-def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[int] = (), seed: int = 0) -> Report:
-    """Scores of `source`'s images against `target`'s, untouched and after each number of steps in `stops`."""
+def _results(model: Model, sources: list[Path], count: int, stops: list[int], seed: int) -> Iterator[list[Page]]:
+    """Each source image at each stop; or with no sources, each of `count` samples."""
+    if not sources:
+        for path in model.sample_trajectory(count, stops, seed).movedim(2, -1).unbind(1):
+            yield [page_of(image) for image in path.numpy()]
+    for index, file in enumerate(sources):
+        # One seed for all would give every image the same texture, which these scores would notice.
+        yield model.render(read_picture(file).pages[0], stops, Options(seed=seed + index))
+
+
+def evaluate_folders(
+    model: Model, source: Path | None, target: Path, stops: Iterable[int] = (), seed: int = 0
+) -> Report:
+    """Scores against `target`, before any step and after each number in `stops`. A generator needs no `source`."""
     try:
         import timm, torchmetrics  # noqa: E401, F401, I001
     except ImportError as error:
         raise TtcError("KID and FID need extra packages: pip install timm torchmetrics") from error
-    model.check(Options())
     stops = sorted({0, *(stops or [model.steps])})
-    sources, targets = find_images(source), find_images(target)
-    if min(len(sources), len(targets)) < 2:
+    sources, targets = find_images(source) if source else [], find_images(target)
+    if 1 in (len(sources), len(targets)):
         raise TtcError("KID and FID need at least two images in each folder")
     network = _feature_network().to(model.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -76,11 +89,8 @@ def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[i
 
     real = torch.cat([features([displayable(read_picture(file).pages[0])]) for file in targets])
     made, similarities = [], []
-    for index, file in enumerate(sources):
-        # One seed for all would give every image the same texture, which these scores would notice.
-        results = [
-            displayable(page) for page in model.render(read_picture(file).pages[0], stops, Options(seed=seed + index))
-        ]
+    for pages in _results(model, sources, len(targets), stops, seed):
+        results = [displayable(page) for page in pages]
         made.append(features(results))
         greys = [rgb2gray(result)[..., None] for result in results]
         similarities.append([ssim(grey, greys[0]) for grey in greys])
@@ -89,4 +99,4 @@ def evaluate_folders(model: Model, source: Path, target: Path, stops: Iterable[i
         {"step": stop, "kid": kid(real, ours), "fid": fid(real, ours), "ssim_to_input": similarity}
         for stop, ours, similarity in columns
     ]
-    return Report(len(sources), rows, {"features": FEATURES, "target images": str(len(targets))})
+    return Report(len(made), rows, {"features": FEATURES, "target images": str(len(targets))})

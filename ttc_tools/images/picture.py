@@ -48,7 +48,7 @@ class Page:
     @property
     def colours(self) -> int:
         """How many of the samples are picture. The rest are alpha."""
-        return {"grey": 1, "rgb": 3, "cmyk": 4}.get(self.colour, self.pixels.shape[3])
+        return {"grey": 1, "rgb": 3, "cmyk": 4, "channels": self.pixels.shape[3]}[self.colour]
 
     @property
     def has_alpha(self) -> bool:

@@ -74,8 +74,13 @@ def _animation(image: Image.Image) -> Page:
     return page
 
 
+def _png_layout(image: Image.Image) -> str:
+    """How samples are stored, such as RGB;16B. Known only until the pixels are loaded."""
+    return str(image.tile[0].args) if image.format == "PNG" else ""  # type: ignore[attr-defined]
+
+
 def _single_page(image: Image.Image, path: Path, notes: list[str]) -> Page:
-    layout = str(image.tile[0].args) if image.format == "PNG" else ""  # type: ignore[attr-defined]
+    layout = _png_layout(image)
     details: dict[str, Any] = {"mode": image.mode, "key": image.info.get("transparency")}
     if ";16" in layout or (layout in ("L;2", "L;4") and details["key"] is not None):
         import imagecodecs  # Pillow would cut deep colour to 8 bits
@@ -107,8 +112,12 @@ def read(path: Path, max_megapixels: float) -> Picture:
         notes: list[str] = []
         if name == "JPEG":
             pages = [_jpeg_page(image)]
+        elif frames > 1:
+            if ";16" in _png_layout(image):
+                notes.append("its 16-bit animation was cut to 8 bits")
+            pages = [_animation(image)]
         else:
-            pages = [_animation(image) if frames > 1 else _single_page(image, path, notes)]
+            pages = [_single_page(image, path, notes)]
         text = dict(getattr(image, "text", {}))  # which also reads what a PNG has after its pixels
         info, orientation = dict(image.info), image.getexif().get(ORIENTATION, 1)
         # AVIF keeps its rotation outside the EXIF block, and PNG may keep the block as text.

@@ -96,7 +96,9 @@ def _with_palette(image: Image.Image, name: str, notes: list[str]) -> Image.Imag
     if image.mode != "RGB" and name == "GIF":  # which has one clear colour, or none
         pixels = np.asarray(image.convert("RGBA"))
         solid = pixels[..., 3:] > 127
-        image = Image.fromarray((pixels | np.uint8([0, 0, 0, 255])) * solid).convert("RGB" if solid.all() else "RGBA")
+        image = Image.fromarray((pixels | np.array([0, 0, 0, 255], np.uint8)) * solid).convert(
+            "RGB" if solid.all() else "RGBA"
+        )
     if image.getcolors(256):
         packed = np.asarray(image.convert("RGBA")).view(np.uint32)[..., 0]
         palette, indices = np.unique(packed, return_inverse=True)

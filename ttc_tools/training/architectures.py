@@ -1,10 +1,12 @@
 """The critics that training builds."""
 
+from typing import Literal
+
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.training.settings import Settings
 
 # The paper's critics, as (channels, kernel, stride), then the widths of their hidden dense layers.
-_PAPER = {
+_PAPER: dict[str, tuple[list[tuple[int, int, Literal[1, 2]]], list[int]]] = {
     "denoise": ([(16, 5, 1), (32, 5, 1), (32, 5, 2), (64, 5, 2), (64, 5, 2), (128, 5, 2)], [256]),
     "translate": ([(64, 3, 1), (128, 4, 2), (128, 3, 1), (256, 4, 2), (256, 3, 1), (512, 4, 2), (512, 3, 1)], []),
     "generate": ([(64, 4, 2), (128, 4, 2)], [1024]),

@@ -70,10 +70,9 @@ def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: 
     for _ in range(count):
         zoom = min(chance.choice(cutting.zooms), max(min(size) / cutting.side, 1))
         spans = [min(round(cutting.side * zoom), side) for side in size]
-        area = tuple(
-            slice(start := chance.randint(0, side - span), start + span) for side, span in zip(size, spans, strict=True)
-        )
-        patch = scale.tensor(plane[area]) if whole is None else whole[..., *area]
+        top, left = (chance.randint(0, side - span) for side, span in zip(size, spans, strict=True))
+        rows, columns = slice(top, top + spans[0]), slice(left, left + spans[1])
+        patch = scale.tensor(plane[rows, columns]) if whole is None else whole[..., rows, columns]
         patch = resize(patch, *(min(round(span / zoom), cutting.side) for span in spans))
         if patch.shape[2:] != (cutting.side, cutting.side):
             patch = mirrored(patch, 0, cutting.side - patch.shape[2], 0, cutting.side - patch.shape[3])

@@ -212,4 +212,6 @@ def parse_degradation(specs: tuple[str, ...], clipped: bool = True) -> Degradati
         ) from None
     if not least <= low <= high <= most:
         raise TtcError(f"{kind} must be from {least} to {most}, the lower amount first, not {amounts}")
-    return WhiteNoise(low, high, float(clipped)) if kind == "noise" else {"blur": Blur, "jpeg": Jpeg}[kind](low, high)
+    if kind == "noise":
+        return WhiteNoise(low, high, float(clipped))
+    return Blur(low, high) if kind == "blur" else Jpeg(low, high)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.training.ranks import average
@@ -12,7 +11,7 @@ from ttc_tools.training.ranks import average
 def _orthogonalised(matrices: Tensor) -> Tensor:
     """Five Newton–Schulz steps, which bring every singular value near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2))
+    x = (matrices.mT if tall else matrices) / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

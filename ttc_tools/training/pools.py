@@ -19,10 +19,13 @@ def reseed(device: torch.device, *key: object) -> None:
         torch.get_device_module(device).manual_seed(seed)
 
 
+def half_mirrored(x: Tensor) -> Tensor:
+    return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
+
+
 def choose(patches: Tensor, count: int) -> Tensor:
     """Random patches, half of them mirrored."""
-    chosen = patches[torch.randint(len(patches), (count,), device=patches.device)]
-    return torch.where(torch.rand(count, 1, 1, 1, device=patches.device) < 0.5, chosen.flip(3), chosen)
+    return half_mirrored(patches[torch.randint(len(patches), (count,), device=patches.device)])
 
 
 def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:

@@ -17,7 +17,7 @@ from ttc_tools.training.job import Job, as_judged
 from ttc_tools.training.learner import WINDOW, Learner
 from ttc_tools.training.objectives import judging_error, mean_gap, refinement_error, w1_objective
 from ttc_tools.training.optimiser import Optimiser
-from ttc_tools.training.pools import Pool, Samples, choose, crops, reseed
+from ttc_tools.training.pools import Pool, Samples, choose, crops, half_mirrored, reseed
 from ttc_tools.training.ranks import rank, world_size
 from ttc_tools.training.schedule import Stage, plan_stages, pool_patches, rate_factor, renewed_by
 from ttc_tools.transport.critic import Critic
@@ -47,7 +47,7 @@ class Run:
 
         reseed(self.device, self.settings.seed, "weights")
         self.stack = Stack(job.architecture, position.step_sizes, self.settings.start_from == "generator")
-        self.stack.step_sizes = position.step_sizes
+        self.stack.step_sizes = position.step_sizes  # one list, so that checkpoints see every change
         self.critic = Critic(job.architecture)
         self.critic.initialise()
         if self.stack.judge is not None:
@@ -154,11 +154,7 @@ class Run:
 
     def _target_crops(self) -> Tensor:
         y = crops({"x": self.job.target.patches}, self.settings.batch_size, self.job.crop)["x"]
-        return (
-            y
-            if self.settings.task == "generate"
-            else torch.where(torch.rand_like(y[:, :1, :1, :1]) < 0.5, y.flip(3), y)
-        )
+        return y if self.settings.task == "generate" else half_mirrored(y)
 
     def _refine(self, stage: Stage) -> None:
         job, settings, stack = self.job, self.settings, self.stack
@@ -179,9 +175,8 @@ class Run:
         pool = self._pool(lambda: job.draw(stack, self.chunk), self._chunks_for(stage, 2, 32), self.position.stage)
         learner = Learner(loss, Optimiser(stack.critics, (0.9, 0.99), clip=0.1))
         # Renewed often enough that a noisy pixel is seen once or twice.
-        period = max(
-            round(1.5 * self.chunk * settings.patch_size**2 / (settings.batch_size * settings.crop_size**2)), 1
-        )
+        seen = settings.batch_size * settings.crop_size**2
+        period = max(round(1.5 * self.chunk * settings.patch_size**2 / seen), 1)
         try:
             self._iterate(stage, learner, settings.learning_rate, lambda iteration: pool.advance(iteration // period))
         except Diverged:
@@ -205,11 +200,8 @@ class Run:
                 results.append(self.stack.push(x))
             else:
                 judged = as_judged(self.stack.judge, x, x, jitter=False)
-                results.append(
-                    x
-                    + (self.stack.push(judged["x"], judged["conditions"]) - judged["x"])
-                    / judged["gain"][:, None, None, None]
-                )
+                change = self.stack.push(judged["x"], judged["conditions"]) - judged["x"]
+                results.append(x + change / judged["gain"][:, None, None, None])
         return torch.cat(results)
 
     # What they share
@@ -240,9 +232,8 @@ class Run:
             began, count = time.monotonic(), min(self.round, (stage.iterations or 10**12) - position.iteration)
             refresh(position.iteration)
             reseed(self.device, self.settings.seed, rank(), position.stage, position.iteration)
-            learner.run(
-                count, rate * (1 if self.settings.paper else rate_factor(position.iteration + count // 2, done))
-            )
+            factor = 1 if self.settings.paper else rate_factor(position.iteration + count // 2, done)
+            learner.run(count, rate * factor)
             position.iteration += count
             loss = learner.recent(position.iteration).mean().item()
             if not math.isfinite(loss):

@@ -114,7 +114,7 @@ def _preset(request: Request, task: Task, large: bool) -> dict[str, Any]:
 
 
 def resolve(request: Request, task: Task, large: bool) -> Settings:
-    chosen = _preset(request, task, large) | {"penalty_weight": 1000.0}
+    chosen: dict[str, Any] = _preset(request, task, large) | {"penalty_weight": 1000.0}
     chosen |= {key: value for key, value in msgspec.structs.asdict(request).items() if value is not None}
     plain = request.plain or request.preset == "paper"
     iterations = request.iterations or (5000 if request.preset == "paper" and request.minutes is None else None)
@@ -129,4 +129,5 @@ def resolve(request: Request, task: Task, large: bool) -> Settings:
         refine_iterations = 4 * iterations * chosen["steps"]
     minutes = None if iterations else request.minutes or DEFAULT_MINUTES
     chosen |= {"task": task, "plain": plain, "minutes": minutes, "large": large}
-    return Settings(**chosen | {"iterations": iterations, "refine_iterations": refine_iterations})
+    chosen |= {"iterations": iterations, "refine_iterations": refine_iterations}
+    return Settings(**chosen)

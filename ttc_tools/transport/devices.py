@@ -30,7 +30,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
         kind = next(kind for kind, count in counts.items() if count)
     if kind not in counts or not (number.isdecimal() or number == ""):
         raise TtcError(f"unknown device {name}; choose auto, cpu, cuda, cuda:N or mps")
-    index = int(number or os.environ.get("LOCAL_RANK", 0)) if kind == "cuda" else 0  # torchrun: a GPU for each rank
+    index = int(number or os.environ.get("LOCAL_RANK", "0")) if kind == "cuda" else 0  # torchrun: a GPU for each rank
     if index >= counts[kind]:
         raise TtcError(f"device {name} is not available on this machine; try --device cpu")
-    return torch.device(kind, index if kind == "cuda" else None)
+    return torch.device(f"cuda:{index}" if kind == "cuda" else kind)

@@ -1,0 +1,51 @@
+"""Make the example photo and the pictures in docs/. Run it from the repository's root."""
+
+import time
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from skimage import data
+
+import ttc_tools
+from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.training.checkpoint import Position
+from ttc_tools.training.corpus import Corpus
+from ttc_tools.training.events import Observer
+from ttc_tools.training.job import Job
+from ttc_tools.training.run import Run
+from ttc_tools.training.settings import Request, resolve
+
+cat = data.chelsea()
+noisy = (cat + np.random.default_rng(0).normal(0, 22, cat.shape)).clip(0, 255).astype(np.uint8)
+Image.fromarray(noisy).save("examples/noisy.jpg", quality=92, subsampling=0)
+noisy = np.asarray(Image.open("examples/noisy.jpg"))
+Image.fromarray(np.hstack([noisy, ttc_tools.load("denoise").apply(noisy)])).save("docs/denoise.jpg", quality=92)
+
+monet = ttc_tools.load("monet")
+wholes = [Image.fromarray(image) for image in (data.coffee(), cat, data.rocket())]
+photos = [np.asarray(image.resize((360, 240), Image.Resampling.LANCZOS)) for image in wholes]
+gallery = np.vstack([np.hstack(photos), np.hstack([monet.apply(photo) for photo in photos])])
+Image.fromarray(gallery).save("docs/monet.jpg", quality=90)
+
+torch.manual_seed(0)
+angles = torch.randint(6, (20000,)) * torch.pi / 3
+ring = 3 * torch.stack([angles.cos(), angles.sin()], 1) + 0.2 * torch.randn(20000, 2)
+plane = Architecture(2, (Layer(64, dense=True),) * 3, gain=3, size=(1, 1))
+request = Request(steps=8, iterations=300, batch_size=256, step_fraction=0.5, learning_rate=0.005, penalty_weight=100)
+job = Job(resolve(request, "generate", large=False), plane, Corpus(*[ring[..., None, None]] * 2))
+run = Run(job, Position({}), {}, Observer())
+run.complete(time.monotonic(), None)
+figure = Figure(figsize=(10, 2.7), layout="constrained")
+with torch.no_grad():
+    path = [start := torch.randn(800, 2, 1, 1), *run.stack.path(start)]
+    axis = torch.linspace(-4, 4, 80)
+    lattice = torch.cartesian_prod(axis, axis)[..., None, None]
+    for panel, step in zip(figure.subplots(1, 4), (0, 1, 3, 8), strict=True):
+        if step < len(run.stack):
+            panel.contour(axis, axis, run.stack.critic(step)(lattice).view(80, 80).T, 12, colors="0.7", linewidths=0.6)
+        panel.scatter(*ring[:800].T, s=2, color="tab:orange")
+        panel.scatter(*path[step].flatten(1).T, s=2, color="tab:blue")
+        panel.set(title=f"step {step}", xticks=[], yticks=[], xlim=(-4, 4), ylim=(-4, 4), aspect=1)
+figure.savefig("docs/method.png", dpi=100)
