@@ -115,6 +115,13 @@ def test_wrong_layouts_are_refused(image, denoiser):
         denoiser.apply(image)
 
 
+def test_floats_on_another_scale_are_refused_or_declared():
+    model, image = random_model(TRANSLATOR, "translate"), CAT[:32, :32].astype(np.float32)
+    with pytest.raises(TtcError, match="expects values from 0 to 1"):
+        model.apply(image)
+    np.testing.assert_allclose(model.apply(image, value_range=(0, 255)), 255 * model.apply(image / 255), atol=1e-2)
+
+
 def test_the_stored_intensity_range_applies_to_deep_images():
     image = (CAT[:32, :32].astype(np.uint16)) * 16
     stored = random_model(intensity=(0, 4095 / 65535)).apply(image)

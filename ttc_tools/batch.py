@@ -3,9 +3,10 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,9 +20,11 @@ from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import FORMATS, find_images
 from ttc_tools.images.picture import MAX_MEGAPIXELS, Picture
 from ttc_tools.model import Model, Options
+from ttc_tools.transport.workers import side_by_side
 
 Location = str | os.PathLike[str]
 _SUFFIXES = {"denoise": "_denoised", "translate": "_translated"}
+_SMALL_BYTES = 1e6
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,12 @@ def _recipes(output: Path) -> list[str]:
     with suppress(OSError):
         return _receipts(output).read_text("ascii", "replace").split()
     return []
+
+
+def _is_small(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size < _SMALL_BYTES
+    return True
 
 
 def _is_ours(path: Path) -> bool:
@@ -195,9 +204,14 @@ class Batch:
         except OSError as error:
             return Outcome(file, target, "failed", (f"cannot read {file}: {reason(error)}",))
 
-    def run(self, pairs: list[tuple[Path, Path]]) -> Iterator[Outcome]:
+    def run(self, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
         """Outcomes, in the order of the pairs."""
-        yield from (self._attempt(*pair) for pair in pairs)
+        # Small files get a core each, coding included. A large one has tiles to share out, and needs the memory.
+        for small, run in groupby(pairs, lambda pair: _is_small(pair[0])):
+            if small:
+                yield from side_by_side(lambda pair: self._attempt(*pair), list(run), self.model.device)
+            else:
+                yield from (self._attempt(*pair) for pair in run)
 
 
 def process(

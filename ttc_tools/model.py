@@ -186,6 +186,7 @@ class Model:
                 return None
             return lambda plane, tile: restore(self.stack, plane, stops, *noise, min(options.strength, 1), tile)
         scale = Scale.between(low, high) if options.value_range else self.scale_for(page)
+        scale.check(planes[0])
         if self.task == "denoise":
             return lambda plane, tile: restore(self.stack, plane, stops, scale, None, options.strength, tile)
         return lambda plane, tile: translate(

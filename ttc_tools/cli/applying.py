@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -29,6 +30,9 @@ def command(default_bundle: str | None, summary: str) -> Callable[..., None]:
         sigma: Annotated[float | None, Option(help="Denoising: the noise's deviation out of 255, not judged.")] = None,
         stroke: Annotated[float, Option(help="Translating: the size of the strokes, from 0.25 to 8.")] = 1.0,
         seed: options.Seed = 0,
+        value_range: Annotated[
+            tuple[float, float] | None, Option(metavar="BLACK WHITE", help="If not the type's own, or 0 to 1.")
+        ] = None,
         residual: Annotated[Path | None, Option(help="Also write what was removed; exact in a TIFF.")] = None,
         sheet: options.Sheet = None,
         animate: options.Animate = None,
@@ -43,7 +47,9 @@ def command(default_bundle: str | None, summary: str) -> Callable[..., None]:
         from ttc_tools.batch import Batch, Extras, plan
         from ttc_tools.model import Options
 
-        chosen = Options(steps=steps, strength=strength, sigma=sigma, stroke=stroke, seed=seed, tile=tile)
+        chosen = Options(
+            steps=steps, strength=strength, sigma=sigma, stroke=stroke, seed=seed, value_range=value_range, tile=tile
+        )
         batch = Batch(model, chosen, overwrite, strip_metadata, max_megapixels, Extras(residual, sheet, animate))
         pairs = plan(inputs, output, model.task)
         if residual or sheet or animate:
@@ -67,9 +73,10 @@ def _report(outcome: "Outcome") -> None:
 
 def _run(batch: "Batch", pairs: list[tuple[Path, Path]], announcement: str) -> None:
     counts: Counter[str] = Counter()
-    with progress(quiet_at_first=True) as show:
+    # Closing drops the files that are queued for other threads, so that Ctrl-C stops at once.
+    with progress(quiet_at_first=True) as show, closing(batch.run(pairs)) as outcomes:
         show(f"{announcement} 0/{len(pairs)}", 0)
-        for outcome in batch.run(pairs):
+        for outcome in outcomes:
             counts[outcome.status] += 1
             _report(outcome)
             show(f"{announcement} {counts.total()}/{len(pairs)}", counts.total() / len(pairs))

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import threading
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from ttc_tools.images.memory import pil_of
 from ttc_tools.images.picture import Page, Picture, as_stored
 from ttc_tools.images.pillow_read import heif_library
 
+_HEIF_LOCK = threading.Lock()
 _PNG_HEADER = 33  # bytes: the signature and the IHDR chunk
 _PNG_EFFORT = 2  # higher levels take several times as long to save a few per cent
 
@@ -135,9 +137,10 @@ def _write_heif(path: Path, picture: Picture) -> None:
         mode = ("L", "LA", "RGB", "RGBA")[frame.shape[2] - 1] + (";16" if frame.itemsize > 1 else "")
         image = file.add_frombytes(mode, (frame.shape[1], frame.shape[0]), frame.tobytes())
         image.info |= page.details | _metadata(picture, page)
-    heif_library().options.SAVE_HDR_TO_12_BIT = picture.pages[0].details.get("bit_depth", 12) > 10
     lossless = any(page.has_alpha for page in picture.pages)  # alpha is coded at the picture's quality
-    file.save(path, quality=-1 if lossless else 90, chroma=444 if lossless else 420)
+    with _HEIF_LOCK:  # the depth is a global setting
+        heif_library().options.SAVE_HDR_TO_12_BIT = picture.pages[0].details.get("bit_depth", 12) > 10
+        file.save(path, quality=-1 if lossless else 90, chroma=444 if lossless else 420)
 
 
 def write(path: Path, picture: Picture, name: str) -> list[str]:

@@ -167,9 +167,11 @@ class Run:
                         parameter.mul_(size / _REFINED_STEP)
                 stack.step_sizes[index] = _REFINED_STEP
         before = copy.deepcopy(stack.state_dict())
+        # Unless it was cropped, a JPEG has its blocks at known places, and strided critics can learn them.
+        grid = 8 if any(spec.startswith("jpeg") for spec in settings.degrade) else 1
 
         def loss() -> Tensor:
-            batch = crops(pool.samples, settings.batch_size, job.crop)
+            batch = crops(pool.samples, settings.batch_size, job.crop, grid)
             return refinement_error(stack, batch["x"], batch["y"], batch.get("conditions"))
 
         pool = self._pool(lambda: job.draw(stack, self.chunk), self._chunks_for(stage, 2, 32), self.position.stage)

@@ -101,9 +101,9 @@ def _preset(request: Request, task: Task, large: bool) -> dict[str, Any]:
         steps, batch, fraction = {"denoise": (20, 16, 0.7), "translate": (30, 16, 0.9), "generate": (20, 50, 0.9)}[task]
         rate, crop = 1e-4, 32 if task == "generate" else 128
     elif task == "denoise":
-        # With no refinement to mend an overshoot, many short steps do better than a few long ones.
-        steps, fraction, rate = (60, 0.5, 2e-3) if request.plain else (4, 0.7, 3e-3 if large else 4e-3)
-        batch, crop = (48, 64) if large else (8, 48)
+        # With no refinement to mend an overshoot, short steps do better than long ones.
+        steps, fraction, rate = (20, 0.5, 2e-3) if request.plain else (4, 0.7, 3e-3 if large else 4e-3)
+        batch, crop = (48, 64) if large else (24 if request.plain else 8, 48)
     elif task == "translate":
         steps, fraction, rate = 30, 0.9, 2e-3
         batch, crop = (64, 64) if large else (8, 64)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ttc_tools.errors import TtcError
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -18,6 +20,14 @@ class Scale:
     @classmethod
     def between(cls, low: float, high: float) -> Self:
         return cls((low + high) / 2, (high - low) / 2)
+
+    def check(self, pixels: np.ndarray) -> None:
+        """Critics give nonsense for values far outside those that they were trained on."""
+        sample = pixels[::8, ::8]
+        if (self.tensor(sample).abs() > 4).float().mean() > 0.05:
+            expected = f"{self.centre - self.radius:g} to {self.centre + self.radius:g}"
+            found = f"{np.nanmin(sample):g} to {np.nanmax(sample):g}"
+            raise TtcError(f"the bundle expects values from {expected}, not {found}; set --value-range")
 
     def tensor(self, pixels: np.ndarray) -> Tensor:
         """Values that are not finite are given the centre, so that they do not spread."""

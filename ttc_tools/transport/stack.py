@@ -11,6 +11,7 @@ from ttc_tools.transport.critic import Critic
 from ttc_tools.transport.generator import Generator
 from ttc_tools.transport.judge import Judge
 from ttc_tools.transport.tiling import blended, round_up, tiles
+from ttc_tools.transport.workers import side_by_side
 
 
 class Stack(nn.Module):
@@ -54,10 +55,10 @@ class Stack(nn.Module):
         if tile is None or x.shape[2] * x.shape[3] <= tile**2:
             moved = torch.add(x, critic.gradient(x, conditions), alpha=-self.step_sizes[index])
         else:
-            moved = torch.empty_like(x)
-            for read, keep, write in tiles(x.shape[2], x.shape[3], tile, form.reach, form.stride):
-                gradient = critic.gradient(x[..., *read], conditions)[..., *keep]
-                torch.add(x[..., *write], gradient, alpha=-self.step_sizes[index], out=moved[..., *write])
+            moved, pieces = torch.empty_like(x), list(tiles(x.shape[2], x.shape[3], tile, form.reach, form.stride))
+            gradient = torch.no_grad()(lambda piece: critic.gradient(x[..., *piece.read], conditions)[..., *piece.keep])
+            for piece, part in zip(pieces, side_by_side(gradient, pieces, x.device), strict=True):
+                torch.add(x[..., *piece.write], part, alpha=-self.step_sizes[index], out=moved[..., *piece.write])
         return moved[..., top : top + height, left : left + width]
 
     def path(self, x: Tensor, conditions: Tensor | None = None, tile: int | None = None) -> Iterator[Tensor]:
