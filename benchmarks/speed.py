@@ -138,10 +138,13 @@ def train():
     print(command("eval --bundle denoise --degrade noise:25 --target few"))
 
 
-def memory():
+def training_memory():
     for count in (1000, 10000):
         folder_of(f"f{count}", count, 128, ".jpg")
         print(command(f"train --target f{count} --degrade noise:25 --steps 1 --iterations 5 --refine-iterations 30"))
+
+
+def memory():
     photo = noisy_photo(4000, 6000)
     Image.fromarray(photo).save("24mp.jpg", quality=90)
     print(command("denoise 24mp.jpg"), command("translate 24mp.jpg"), sep="\n", flush=True)
@@ -149,7 +152,10 @@ def memory():
     print(command("denoise 240mp.jpg"))
 
 
-CASES = {case.__name__: case for case in (denoise, translate, files, formats, start_up, generate, train, memory)}
+CASES = {
+    case.__name__: case
+    for case in (denoise, translate, files, formats, start_up, generate, train, training_memory, memory)
+}
 work = tempfile.mkdtemp()
 os.chdir(work)
 os.environ["XDG_CACHE_HOME"] = work

@@ -9,6 +9,8 @@ from PIL import Image
 from scoring import arguments, images, psnr, with_noise
 
 import ttc_tools
+from ttc_tools.evaluation.paired import evaluate_pairs
+from ttc_tools.evaluation.unpaired import evaluate_folders
 from ttc_tools.training.events import Observer
 
 
@@ -56,15 +58,21 @@ def unpaired(name, kind, target):
 
 
 def degraded(name, spec):
-    from ttc_tools.evaluation.paired import evaluate_pairs
-
     report = evaluate_pairs(trained(name, None, data / "clean-photos", degrade=spec), None, data / "cbsd68", (spec,))
     return np.round([row["psnr"] for row in report.rows], 2).tolist()
 
 
-def monet(name):
-    from ttc_tools.evaluation.unpaired import evaluate_folders
+def baseline(name):
+    scores = {}
+    for sigma in (0.1, 0.15, 0.2):
+        spec = f"noise:{255 * sigma:g}"
+        model = trained(f"{name}-{sigma}", None, data / "bsds500/train", degrade=spec, plain=True, steps=10, minutes=1)
+        report = evaluate_pairs(model, None, data / "bsds500/test-crops", (spec,), [10], baseline=True)
+        scores[sigma] = np.round([row["psnr"] for row in (*report.rows, report.baseline)], 2).tolist()
+    return {"input, TTC, adversarial regularisation": scores}
 
+
+def monet(name):
     model = trained(name, data / "photos/train", data / "monet")
     return evaluate_folders(model, data / "photos/test", data / "monet", [30]).rows
 
@@ -77,6 +85,7 @@ CASES = {
     "microscope": partial(unpaired, kind="microscope", target="microscope/clean"),
     "blur": partial(degraded, spec="blur:2"),
     "jpeg": partial(degraded, spec="jpeg:30"),
+    "baseline": baseline,
     "monet": monet,
 }
 

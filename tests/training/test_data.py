@@ -10,8 +10,8 @@ from ttc_tools.training import corpus as corpus_module
 from ttc_tools.training import datasets
 from ttc_tools.training.checks import stalled_after
 from ttc_tools.training.corpus import Corpus, Cutting, load_corpus
-from ttc_tools.training.degradations import LEVEL, parse_degradation
-from ttc_tools.training.harvest import HarvestedNoise, harvest_noise
+from ttc_tools.training.degradations import LEVEL, enlarged, parse_degradation
+from ttc_tools.training.harvest import HarvestedNoise, harvest_noise, matching_zoom
 from ttc_tools.training.survey import survey
 from ttc_tools.transport.filters import gaussian_blur
 
@@ -46,7 +46,7 @@ def test_the_harvest_finds_correlation_and_dependence_on_brightness():
     scene = gaussian_blur(patches(pieces(40)), 6)[:, :1]
     grain = gaussian_blur(torch.randn_like(scene), 0.8)
     source = scene + grain / grain.std() * 0.05 * (scene + 1.2).sqrt()
-    lay = HarvestedNoise(harvest_noise(source), Corpus(source, source, eight_bit=False))
+    lay = HarvestedNoise(harvest_noise(source) | {"zoom": torch.tensor(1.0)}, Corpus(source, source, eight_bit=False))
     dim, bright = (lay(torch.full((200, 1, 128, 128), level))[0] - level for level in (-0.7, 0.4))
     assert bright.std() / dim.std() == pytest.approx((1.6 / 0.5) ** 0.5, rel=0.2)
 
@@ -54,6 +54,12 @@ def test_the_harvest_finds_correlation_and_dependence_on_brightness():
         return ((x[..., 1:] * x[..., :-1]).mean() / x.var()).item()
 
     assert correlation(bright) == pytest.approx(correlation(grain), abs=0.08)
+
+
+@pytest.mark.parametrize("zoom", [1, 2])
+def test_the_target_is_enlarged_to_the_sources_softness(zoom):
+    sharp = patches(pieces(20))
+    assert matching_zoom(enlarged(sharp, zoom), sharp) == zoom
 
 
 def test_the_survey_says_what_it_sees():

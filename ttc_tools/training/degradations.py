@@ -77,6 +77,11 @@ def spared_by_camera(clean: Tensor) -> Tensor:
     return 1 + uniform(clean, 0, 2) * detail / (detail + 2 * LEVEL)
 
 
+def enlarged(x: Tensor, zoom: float) -> Tensor:
+    height, width = x.shape[2:]
+    return resize(x[..., : round(height / zoom), : round(width / zoom)], height, width)
+
+
 def from_opponent(x: Tensor) -> Tensor:
     return torch.einsum("oc,nohw->nchw", colour_basis(x.shape[1]).to(x.device), x)
 
@@ -117,7 +122,7 @@ class CameraNoise:
         channels, height, width = clean.shape[1:]
         # At full size a camera's picture is softer than a photograph made ready to be shown.
         zoom = pick(1, 2.5) if pick(0, 1) < 0.7 else 1
-        clean = resize(clean[..., : round(height / zoom), : round(width / zoom)], height, width).clamp(-1, 1)
+        clean = enlarged(clean, zoom).clamp(-1, 1)
         clean = (clean + 1) * log_uniform(clean, 0.4, 1.2).clamp(max=1) - 1
 
         down, across = torch.fft.fftfreq(height, device=clean.device), torch.fft.rfftfreq(width, device=clean.device)

@@ -13,6 +13,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.degradations import (
     as_saved,
+    enlarged,
     from_opponent,
     jpeg_pair,
     log_uniform,
@@ -21,6 +22,7 @@ from ttc_tools.training.degradations import (
     spared_by_camera,
     uniform,
 )
+from ttc_tools.training.survey import sharpness
 from ttc_tools.transport.critic import colour_basis
 from ttc_tools.transport.filters import gaussian_blur
 from ttc_tools.transport.judge import blocks
@@ -84,6 +86,13 @@ def harvest_noise(source: Tensor, content: Tensor | None = None) -> dict[str, Te
     return {"spectra": torch.where(radius < 1.9, ring[..., None, None], spectra), "curve": curve}
 
 
+def matching_zoom(source: Tensor, target: Tensor) -> Tensor:
+    """The enlargement that makes the target as soft as the source. Sharper ones teach a stack to keep noise."""
+    wanted, sample = sharpness(source), target[:: max(len(target) // 24, 1)]
+    gaps = {zoom: abs(sharpness(enlarged(sample, zoom)) - wanted) for zoom in (1.0, 1.4, 2.0, 2.8)}
+    return torch.tensor(min(gaps, key=lambda zoom: gaps[zoom]))
+
+
 @dataclass
 class HarvestedNoise:
     """Fresh noise with a harvested spectrum and brightness curve, saved as the source's files were."""
@@ -92,6 +101,7 @@ class HarvestedNoise:
     source: Corpus
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
+        clean = enlarged(clean, self.harvest["zoom"].item() ** pick(0.5, 1.3))
         spectra, size = self.harvest["spectra"], clean.shape[2]
         power = spectra[torch.randint(len(spectra), (len(clean),), device=clean.device)]
         power = F.interpolate(

@@ -28,11 +28,8 @@ def choose(patches: Tensor, count: int) -> Tensor:
     return half_mirrored(patches[torch.randint(len(patches), (count,), device=patches.device)])
 
 
-def crops(samples: Samples, count: int, size: tuple[int, int], grid: int = 1) -> Samples:
-    """The same random crops of each kind of image, gathered on the device. A pool of `count` is taken whole.
-
-    Three crops in four start on multiples of `grid`.
-    """
+def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
+    """The same random crops of each kind of image, gathered on the device. A pool of `count` is taken whole."""
     total, _, height, width = samples["x"].shape
     device = samples["x"].device
     rows = torch.arange(count, device=device) if total == count else torch.randint(total, (count,), device=device)
@@ -40,9 +37,6 @@ def crops(samples: Samples, count: int, size: tuple[int, int], grid: int = 1) ->
         torch.randint(side - crop + 1, (count,), device=device)
         for side, crop in zip((height, width), size, strict=True)
     )
-    if grid > 1:
-        snapped = torch.arange(count, device=device) % 4 > 0
-        tops, lefts = tops - tops % grid * snapped, lefts - lefts % grid * snapped
     return {
         name: values.unfold(2, size[0], 1).unfold(3, size[1], 1)[rows, :, tops, lefts]
         if values.ndim == 4

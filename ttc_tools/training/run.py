@@ -12,7 +12,7 @@ from torch import Tensor
 from ttc_tools.training.checkpoint import Position, write_checkpoint
 from ttc_tools.training.clock import Clock
 from ttc_tools.training.events import Observer
-from ttc_tools.training.harvest import HARVEST_PATCHES, HarvestedNoise, harvest_noise
+from ttc_tools.training.harvest import HARVEST_PATCHES, HarvestedNoise, harvest_noise, matching_zoom
 from ttc_tools.training.job import Job, as_judged
 from ttc_tools.training.learner import WINDOW, Learner
 from ttc_tools.training.objectives import judging_error, mean_gap, refinement_error, w1_objective
@@ -167,11 +167,9 @@ class Run:
                         parameter.mul_(size / _REFINED_STEP)
                 stack.step_sizes[index] = _REFINED_STEP
         before = copy.deepcopy(stack.state_dict())
-        # Unless it was cropped, a JPEG has its blocks at known places, and strided critics can learn them.
-        grid = 8 if any(spec.startswith("jpeg") for spec in settings.degrade) else 1
 
         def loss() -> Tensor:
-            batch = crops(pool.samples, settings.batch_size, job.crop, grid)
+            batch = crops(pool.samples, settings.batch_size, job.crop)
             return refinement_error(stack, batch["x"], batch["y"], batch.get("conditions"))
 
         pool = self._pool(lambda: job.draw(stack, self.chunk), self._chunks_for(stage, 2, 32), self.position.stage)
@@ -191,7 +189,8 @@ class Run:
         patches = self.job.source.patches
         source = patches[:: math.ceil(len(patches) / self.affordable(HARVEST_PATCHES))]
         reseed(self.device, self.settings.seed, "harvest")
-        self._harvest = harvest_noise(source, self.denoised(source) if len(self.stack) else None)
+        content = self.denoised(source) if len(self.stack) else None
+        self._harvest = harvest_noise(source, content) | {"zoom": matching_zoom(source, self.job.target.patches)}
 
     @torch.no_grad()
     def denoised(self, patches: Tensor) -> Tensor:

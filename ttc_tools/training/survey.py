@@ -19,18 +19,24 @@ class _Look:
     darkest: float
 
 
+def sharpness(x: Tensor) -> float:
+    """Fine detail over coarser detail, in NCHW images."""
+    x = x.mean(1, keepdim=True)
+    fine, coarse = ((gaussian_blur(x, sigma) - gaussian_blur(x, 2 * sigma)).std() for sigma in (0.6, 2.4))
+    return (fine / (coarse + 1e-9)).item()
+
+
 def _look(patches: Tensor) -> _Look:
     x = patches[:: max(len(patches) // 400, 1)].cpu().mean(1, keepdim=True) * 127.5
     energy = Spectrum(1)(blocks(x))[:, :, 0]
     fine, coarse = energy[..., 3:5].mean(2).sqrt(), energy[..., 1:3].mean(2).sqrt()
     flattest = (fine + coarse).argsort(1)[:, : fine.shape[1] // 4]
     floor, under = (values.gather(1, flattest).mean(1) for values in (fine, coarse))
-    edges = [(gaussian_blur(x, sigma) - gaussian_blur(x, 2 * sigma)).square().mean().sqrt() for sigma in (0.6, 2.4)]
     return _Look(
         floor.quantile(0.3).item(),
         ((floor + 0.02) / (under + 0.2)).median().item(),
         ((floor + 0.02) / (fine.quantile(0.6, dim=1) + 0.1)).median().item(),
-        (edges[0] / (edges[1] + 1e-6)).item(),
+        sharpness(x),
         x.std((1, 2, 3)).mean().item(),
         x.flatten(1)[:, ::7].quantile(0.01, dim=1).median().item() + 127.5,
     )
