@@ -90,12 +90,12 @@ def files():
     planes = np.moveaxis(noisy_photo(512, 4096).reshape(512, 8, 512, 3), (1, 3), (0, 1))[:, :2] * np.uint16(16)
     tifffile.imwrite("stack.tif", planes, imagej=True, metadata={"axes": "ZCYX"})
     folder_of("many", 500, 192, ".jpg")
-    step, spans = Stack.step, []
+    step, spans, cores = Stack.step, [], torch.get_num_threads()
 
     def timed(*arguments):
         start = time.perf_counter()
         result = step(*arguments)
-        spans.append(time.perf_counter() - start)
+        spans.append((time.perf_counter() - start) * torch.get_num_threads() / cores)
         return result
 
     for name in ("small.png", "large.jpg", "stack.tif", "many"):
@@ -149,7 +149,7 @@ def memory():
     Image.fromarray(photo).save("24mp.jpg", quality=90)
     print(command("denoise 24mp.jpg"), command("translate 24mp.jpg"), sep="\n", flush=True)
     Image.fromarray(np.tile(photo, (5, 2, 1))).save("240mp.jpg", quality=90)
-    print(command("denoise 240mp.jpg"))
+    print(command("denoise 24mp.jpg --steps 2 -o two.jpg"), command("denoise 240mp.jpg --steps 2"), sep="\n")
 
 
 CASES = {

@@ -98,10 +98,10 @@ def test_running_out_of_memory_retries_with_smaller_tiles(monkeypatch):
     model = random_model()
     expected, honest = model.apply(CAT), model.stack.critic(0).gradient
 
-    def cramped(x, conditions):
-        if x.shape[2] * x.shape[3] > 160**2:
+    def cramped(x, *rest):
+        if x.shape[2] * x.shape[3] > 170**2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return honest(x, conditions)
+        return honest(x, *rest)
 
     monkeypatch.setattr(model.stack.critic(0), "gradient", cramped)
     assert psnr(model.apply(CAT), expected) > 70

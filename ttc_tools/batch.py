@@ -20,7 +20,7 @@ from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import FORMATS, find_images
 from ttc_tools.images.picture import MAX_MEGAPIXELS, Picture
 from ttc_tools.model import Model, Options
-from ttc_tools.transport.workers import side_by_side
+from ttc_tools.workers import side_by_side
 
 Location = str | os.PathLike[str]
 _SUFFIXES = {"denoise": "_denoised", "translate": "_translated"}
@@ -206,7 +206,7 @@ class Batch:
 
     def run(self, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
         """Outcomes, in the order of the pairs."""
-        # Small files get a core each, coding included. A large one has tiles to share out, and needs the memory.
+        # Small files get a core each, coding included. A large one uses all the cores itself, and needs the memory.
         for small, run in groupby(pairs, lambda pair: _is_small(pair[0])):
             if small:
                 yield from side_by_side(lambda pair: self._attempt(*pair), list(run), self.model.device)

@@ -204,7 +204,7 @@ class Model:
     def _within_memory(
         self, move: Callable[[np.ndarray, int], list[np.ndarray]], plane: np.ndarray, options: Options
     ) -> list[np.ndarray]:
-        tile = options.tile or (512 if self.device.type == "cpu" else 1536)
+        tile = options.tile or (640 if self.device.type == "cpu" else 1536)
         while True:
             try:
                 return move(plane, tile)

@@ -66,15 +66,15 @@ class Architecture(Record, frozen=True):
         return 1 + BANDS * min(self.channels, 2) if self.blind else 0
 
     @property
-    def reach(self) -> int:
-        """How far outside a tile (aligned to the stride) a pixel can be and still change the gradient inside."""
+    def overhang(self) -> int:
+        """How far outside a tile the critic's terms inside it can see, rounded up to the stride."""
         scale, overhang = 1, 0
         for layer in self.layers:
             overhang += max(layer.kernel - 1, 0) // 2 * scale
             scale *= layer.stride
             if layer.bank:
                 overhang = max(overhang, scale)
-        return math.ceil(overhang / scale) * scale * 2
+        return math.ceil(overhang / scale) * scale
 
     def critic_shapes(self) -> Shapes:
         shapes: Shapes = {}

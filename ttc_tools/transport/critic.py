@@ -202,14 +202,20 @@ class Critic(Weights):
         ]
         return torch.stack(terms).sum(0)
 
-    def gradient(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
-        """∇u(x), of the same shape as x."""
+    def gradient(self, x: Tensor, conditions: Tensor | None = None, terms: tuple[slice, slice] | None = None) -> Tensor:
+        """∇u(x), of the same shape as x. With `terms`, only of u's terms in those rows and columns."""
         tape = [(kernels, trace) for _, kernels, trace in self._run(x, conditions)]
         upstream: Tensor | None = None  # the derivative by the current layer's outputs
         total: Tensor | None = None  # the derivative by the image, at the finest scale so far
         while tape:
             kernels, trace = tape.pop()
-            if kernels.readout is not None:
+            if kernels.readout is not None and terms is not None:
+                if upstream is None:
+                    size = [side // kernels.scale for side in x.shape[2:]]
+                    upstream = x.new_zeros(len(x), *size, len(kernels.readout)).movedim(-1, 1)
+                rows, columns = (slice(span.start // kernels.scale, span.stop // kernels.scale) for span in terms)
+                upstream[..., rows, columns] += kernels.readout
+            elif kernels.readout is not None:
                 upstream = kernels.readout if upstream is None else upstream.add_(kernels.readout)
             assert upstream is not None
             if kernels.bank is not None and trace.bank_slope is not None:

@@ -15,7 +15,7 @@ from ttc_tools.transport.tiling import tiles
 
 _MOST_BAGS = 15
 _PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these cover a square evenly
-_TILES_ACROSS = 6  # a section this many tiles wide is turned into floats at a time
+_TILES_ACROSS = 5  # a section this many tiles wide is turned into floats at a time
 
 
 def _blocks(planes: Sequence[np.ndarray]) -> np.ndarray:

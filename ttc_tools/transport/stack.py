@@ -11,7 +11,6 @@ from ttc_tools.transport.critic import Critic
 from ttc_tools.transport.generator import Generator
 from ttc_tools.transport.judge import Judge
 from ttc_tools.transport.tiling import blended, round_up, tiles
-from ttc_tools.transport.workers import side_by_side
 
 
 class Stack(nn.Module):
@@ -37,7 +36,7 @@ class Stack(nn.Module):
     def halo(self) -> int:
         """The border that a tile needs for one step to be exact inside it."""
         form = self.architecture
-        return form.reach + (form.stride if form.smooth_strides else 0)
+        return 2 * form.overhang + (form.stride if form.smooth_strides else 0)
 
     def step(self, index: int, x: Tensor, conditions: Tensor | None = None, tile: int | None = None) -> Tensor:
         """Move NCHW images of any size by one critic. Tiles of side `tile` bound the memory and change nothing."""
@@ -55,10 +54,10 @@ class Stack(nn.Module):
         if tile is None or x.shape[2] * x.shape[3] <= tile**2:
             moved = torch.add(x, critic.gradient(x, conditions), alpha=-self.step_sizes[index])
         else:
-            moved, pieces = torch.empty_like(x), list(tiles(x.shape[2], x.shape[3], tile, form.reach, form.stride))
-            gradient = torch.no_grad()(lambda piece: critic.gradient(x[..., *piece.read], conditions)[..., *piece.keep])
-            for piece, part in zip(pieces, side_by_side(gradient, pieces, x.device), strict=True):
-                torch.add(x[..., *piece.write], part, alpha=-self.step_sizes[index], out=moved[..., *piece.write])
+            # u is a sum over positions, so each tile takes the gradient of its own terms, and they add up.
+            moved = x.clone(memory_format=torch.channels_last)
+            for read, keep, _ in tiles(x.shape[2], x.shape[3], tile, form.overhang, form.stride):
+                moved[..., *read].sub_(critic.gradient(x[..., *read], conditions, keep), alpha=self.step_sizes[index])
         return moved[..., top : top + height, left : left + width]
 
     def path(self, x: Tensor, conditions: Tensor | None = None, tile: int | None = None) -> Iterator[Tensor]:

@@ -12,7 +12,7 @@ from ttc_tools.transport.pixels import Scale, with_channels
 from ttc_tools.transport.stack import Stack
 
 WORKING_SIDE = 512  # larger pictures are transported with this many pixels squared
-_MARGIN = 16  # the critics' border effects fall in here
+_MARGIN = 8  # the critics' border effects fall in here
 _KEPT_DETAIL = 0.35  # of what is too fine for the working scale: enough to keep edges crisp
 _BAND_PIXELS = 2**21  # of the full picture are held as floats at a time
 

@@ -1,4 +1,4 @@
-"""A core for each piece of work. The critics' operations are too small to share well among cores."""
+"""A core for each small file, so that decoding, judging and encoding leave no core idle."""
 
 import functools
 import os
@@ -24,7 +24,7 @@ def _pool(threads: int, workers: int, process: int) -> ThreadPoolExecutor:
         torch.set_num_threads(threads // workers)
         ready.wait()
 
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="ttc")
+    pool = ThreadPoolExecutor(workers)
     list(pool.map(settle, range(workers)))
     torch.set_num_threads(threads)  # each thread keeps its count, but the last one set is what new threads get
     return pool
@@ -34,7 +34,6 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], devi
     """`map`, spread over the CPU's cores when there are enough items to keep them all busy."""
     threads = torch.get_num_threads()
     workers = min(threads, _MOST_WORKERS)
-    nested = threading.current_thread().name.startswith("ttc")
-    if device.type != "cpu" or workers == 1 or nested or (len(items) % workers and len(items) < 3 * workers):
+    if device.type != "cpu" or workers == 1 or (len(items) % workers and len(items) < 3 * workers):
         return map(function, items)
     return _pool(threads, workers, os.getpid()).map(function, items)
