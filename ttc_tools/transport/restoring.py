@@ -25,12 +25,13 @@ def _blocks(planes: Sequence[np.ndarray]) -> np.ndarray:
     count = BAG * min(max(len(planes) * height * width // (BAG * BLOCK**2), 3), _MOST_BAGS)
     places = np.modf(np.arange(count)[:, None] * _PLASTIC_STEPS)[0]
     tops, lefts = (places * [max(height - BLOCK, 0) + 1, max(width - BLOCK, 0) + 1]).astype(int).T
-    inside = np.arange(BLOCK)
-    rows, columns = (tops[:, None] + inside) % height, (lefts[:, None] + inside) % width
     cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].dtype)
     for index, plane in enumerate(planes):
         share = slice(index, None, len(planes))
-        cut[share] = plane[rows[share, :, None], columns[share, None, :]]
+        if min(height, width) < BLOCK:
+            plane = np.pad(plane, [(0, max(BLOCK - height, 0)), (0, max(BLOCK - width, 0)), (0, 0)], "wrap")
+        windows = np.lib.stride_tricks.sliding_window_view(plane, cut.shape[1:])
+        cut[share] = windows[tops[share], lefts[share], 0]
     return cut.reshape(-1, BLOCK, channels)
 
 
@@ -51,7 +52,7 @@ def judge_noise(
         spread = np.abs(sample - centre)
         rough = Scale(centre, float(np.quantile(spread, 0.9) or spread.max() or 1))
         x = with_channels(rough.tensor(cut).to(device), channels)[0]
-        verdict = judge.verdict(x.unflatten(1, (-1, BAG, BLOCK)).movedim(0, 2))
+        verdict = judge.verdict(x.unflatten(1, (-1, BAG, BLOCK)).movedim(0, 2).contiguous())
         if verdict is None or not verdict.isfinite().all():
             return None
         sigma = rough.radius * math.exp(verdict[0])
