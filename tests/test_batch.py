@@ -77,5 +77,5 @@ def test_an_interrupted_write_leaves_nothing(monkeypatch):
 
     monkeypatch.setattr(Image.Image, "save", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        statuses("shots", "out")
+        statuses("shots/day/0.png", "out")
     assert names("out") == []
