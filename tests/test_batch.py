@@ -1,11 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from PIL import Image
+from platformdirs import user_cache_path
 from samples import folder, pieces, random_model
 
 import ttc_tools
-from ttc_tools import TtcError
+from ttc_tools import TtcError, record
 from ttc_tools.batch import BatchError
 
 MODEL = random_model()
@@ -71,11 +73,75 @@ def test_an_input_is_replaced_only_when_asked():
 
 
 def test_an_interrupted_write_leaves_nothing(monkeypatch):
-    def interrupted(self, path, *arguments, **options):
-        Path(path).write_bytes(b"half")
+    def interrupted(descriptor):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Image.Image, "save", interrupted)
+    monkeypatch.setattr("os.fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         statuses("shots/day/0.png", "out")
     assert names("out") == []
+
+
+@pytest.mark.parametrize("first", [None, "shots/first"])
+@pytest.mark.parametrize("second", [None, "shots/second", "elsewhere"])
+def test_no_run_takes_an_earlier_runs_outputs(first, second):
+    ttc_tools.process(MODEL, "shots", first)
+    assert [outcome.input.as_posix() for outcome in ttc_tools.process(MODEL, "shots", second)] == [
+        "shots/day/0.png",
+        "shots/day/1.png",
+    ]
+
+
+def test_outputs_that_are_asked_for_are_inputs():
+    statuses("shots", "out")
+    assert statuses("out", "again") == ["written"] * 2
+    Image.new("RGB", (9, 9)).save("shots/day/0_denoised.png")
+    assert statuses("shots", "other") == ["written"] * 3
+
+
+def test_images_of_other_kinds_are_counted(ttc):
+    for name in ("a.czi", "day/b.CZI", "c.jxl", "notes.txt"):
+        Path("shots", name).write_bytes(b"junk")
+    assert len(ttc_tools.process(MODEL, "shots", "out").passed_over) == 3
+    said = ttc("denoise", "shots").err
+    assert "2 .czi" in said
+    assert "1 .jxl" in said
+    assert "txt" not in said
+
+
+def test_a_file_that_exhausts_memory_fails_alone(monkeypatch):
+    model, tried = random_model(), []
+    honest = model.stack.path
+
+    def cramped(x, conditions, tile):
+        if x.shape[2] > 24:
+            tried.append(tile)
+            raise RuntimeError(
+                "[enforce fail at alloc_cpu.cpp:124] err == 0. DefaultCPUAllocator: can't allocate memory"
+            )
+        return honest(x, conditions, tile)
+
+    monkeypatch.setattr(model.stack, "path", cramped)
+    Image.fromarray(next(pieces(1, 40))).save("shots/big.png")
+    with pytest.raises(BatchError, match=r"1 of 3.*big.png: cpu is out of memory"):
+        ttc_tools.process(model, "shots", "out")
+    assert tried == [640, 320, 160, 80, 40]
+    assert names("out") == ["day/0.png", "day/1.png"]
+
+
+def test_a_misspelt_option_is_named():
+    for call in (lambda **o: statuses("shots", **o), lambda **o: MODEL.apply(next(pieces()), **o)):
+        with pytest.raises(TtcError, match="unknown option strenght"):
+            call(strenght=0.5)
+        with pytest.raises(TtcError, match="strength must be"):
+            call(strength="high")
+
+
+def test_old_records_are_pruned():
+    statuses("shots", "out")
+    cache = user_cache_path("ttc")
+    old, recent = sorted((cache / "outputs").iterdir())
+    for path in (old, cache / "outputs-pruned"):
+        os.utime(path, (0, 0))
+    record.prune()
+    assert list((cache / "outputs").iterdir()) == [recent]

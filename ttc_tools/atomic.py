@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,10 +10,14 @@ from pathlib import Path
 from ttc_tools.errors import TtcError, reason
 
 
+def _draft_in(folder: Path) -> Path:
+    return folder / f".ttc-{secrets.token_hex(6)}.part"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden name beside `path`, and move what was written there into place if the block succeeds."""
-    draft = path.with_name(f".ttc-{secrets.token_hex(6)}.part")
+    draft = _draft_in(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
@@ -37,6 +40,9 @@ def check_writable(path: Path, overwrite: bool) -> None:
             raise TtcError(f"cannot write {path}: it is a folder")
         if path.exists() and not overwrite:
             raise TtcError(f"{path} already exists; use --overwrite to replace it")
-        tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        # Not tempfile: on Windows it tries new names without end in a folder that denies writes.
+        probe = _draft_in(next(folder for folder in path.absolute().parents if folder.exists()))
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise TtcError(f"cannot write {path}: {reason(error)}") from error

@@ -7,5 +7,7 @@ class TtcError(Exception):
 
 def reason(error: BaseException) -> str:
     """A library's error as part of one line."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return " ".join(text.split()) or type(error).__name__

@@ -1,10 +1,11 @@
 """The object that users hold: a stack with its manifest."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import partial
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,10 +19,12 @@ from ttc_tools.bundles.manifest import LATENTS, Manifest
 from ttc_tools.bundles.names import locate
 from ttc_tools.errors import TtcError
 from ttc_tools.images.colour import in_srgb
+from ttc_tools.images.counts import in_type_of
 from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
+from ttc_tools.images.planes import Plane, Planes
 from ttc_tools.transport.density import log_density
-from ttc_tools.transport.devices import pick_device
+from ttc_tools.transport.devices import pick_device, precision, within_memory
 from ttc_tools.transport.pixels import Scale
 from ttc_tools.transport.restoring import judge_noise, restore
 from ttc_tools.transport.stack import Stack
@@ -32,7 +35,7 @@ _SAMPLE_BATCH = 32
 
 
 def _check_range(name: str, value: float | None, low: float, high: float) -> None:
-    if value is not None and not low <= value <= high:
+    if value is not None and not (isinstance(value, Real) and low <= float(value) <= high):
         raise TtcError(f"{name} must be from {low:g} to {high:g}, not {value}")
 
 
@@ -57,6 +60,13 @@ class Options:
         _check_range("tile", self.tile, 16, 16384)
         if self.value_range and not -np.inf < self.value_range[0] < self.value_range[1] < np.inf:
             raise TtcError(f"the value range must go from low to high, not {self.value_range}")
+
+
+def read_options(given: dict[str, Any]) -> Options:
+    names = [field.name for field in fields(Options)]
+    if unknown := [name for name in given if name not in names]:
+        raise TtcError(f"unknown option {unknown[0]}; the options are {', '.join(names)}")
+    return Options(**given)
 
 
 class Model:
@@ -94,12 +104,12 @@ class Model:
         The result has the same kind, size and dtype. Floats are nominally 0 to 1 and are not clipped. The last of
         2 or 4 channels is alpha, and is kept. Raises TtcError for a shape or an option that does not fit.
         """
-        chosen = Options(steps=steps, **options)
+        chosen = read_options({"steps": steps} | options)
         return self._render_any(image, [self.count_steps(chosen.steps)], chosen)[0]
 
     def trajectory(self, image: Pixels, steps: int | None = None, **options: Any) -> list[Pixels]:
         """The image after each step, as `apply` would give it."""
-        chosen = Options(steps=steps, **options)
+        chosen = read_options({"steps": steps} | options)
         return self._render_any(image, range(1, self.count_steps(chosen.steps) + 1), chosen)
 
     def sample(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
@@ -109,7 +119,7 @@ class Model:
     def sample_trajectory(self, count: int, stops: Sequence[int], seed: int = 0) -> Tensor:
         """The same samples after each number of steps in `stops`, as (stops, N, C, H, W)."""
         batches = []
-        with torch.no_grad(), self._exact():
+        with torch.no_grad(), precision(self.device, exact=True):
             # Whole batches only: a convolution's rounding can depend on the size of its batch.
             for x in self._sources(count, seed, _SAMPLE_BATCH).split(_SAMPLE_BATCH):
                 start = self.stack.generator(x) if self.stack.generator else x
@@ -124,7 +134,7 @@ class Model:
             raise TtcError("this bundle has no density: its samples start from a generator, not from normal noise")
         if self.manifest.architecture.classic:
             raise TtcError("this bundle has no density: its critics are piecewise linear, not smooth")
-        with self._exact():
+        with precision(self.device, exact=True):
             return log_density(self.stack, noise, self.count_steps(steps)) + noise[0].numel() * float(np.log(2))
 
     def count_steps(self, steps: int | None) -> int:
@@ -147,73 +157,47 @@ class Model:
         shares = (0, 1) if page.pixels.dtype == np.uint8 else self.manifest.intensity
         return Scale.between(*(low + (high - low) * share for share in shares))
 
-    def render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        """A page after each number of steps in `stops`. All that takes images goes through here."""
+    def render(self, page: Page, stops: Sequence[int], options: Options, exact: bool = False) -> list[Page]:
+        """A page after each number of steps in `stops`. With `exact`, floats where rounding would lose signal."""
         self.check(options)
         moving = [stop for stop in stops if stop > 0 and options.strength > 0]
         results: list[Page] = []
         if moving:
-            with torch.no_grad(), self._exact():
-                if self.task == "translate":
+            with torch.no_grad(), precision(self.device, exact=True):
+                if self.task == "translate" or page.colour == "lab":
                     results = in_srgb(page, lambda standard: self._render(standard, moving, options))
                 else:
                     results = self._render(page, moving, options)
-        by_stop = dict(zip(moving, results, strict=True))
+        by_stop = {stop: each if exact else in_type_of(page, each) for stop, each in zip(moving, results, strict=True)}
         return [by_stop[stop] if stop in by_stop else page.holding(page.pixels.copy()) for stop in stops]
 
     def _render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        results = [page.holding(page.pixels.copy()) for _ in stops]
-        split = self.manifest.architecture.channels == 1 and self.task == "denoise"
-        for group in page.groups(split):
-            move = self._mover(page, [page.pixels[place] for place in group], stops, options)
-            if move is None:
-                continue
-            for place in group:
-                for result, plane in zip(results, self._within_memory(move, page.pixels[place], options), strict=True):
-                    result.pixels[place] = plane
-        return results
+        restores = self.task == "denoise"
+        noise = restores and all(spec.startswith("noise") for spec in self.manifest.settings.get("degrade", ()))
+        split = self.manifest.architecture.channels == 1 and restores
+        planes = Planes(page, len(stops), split_colours=split, measured=restores, spare_flat=noise)
+        for group in planes.groups():
+            within_memory(partial(self._move, page, group, stops, options), options.tile, self.device)
+        return planes.pages()
 
-    def _mover(
-        self, page: Page, planes: list[np.ndarray], stops: Sequence[int], options: Options
-    ) -> Callable[[np.ndarray, int], list[np.ndarray]] | None:
-        """What to do to each of the planes of one channel, or None if they need nothing."""
+    def _move(self, page: Page, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
         low, high = options.value_range or page.value_range
         if self.stack.judge is not None:
             sigma = None if options.sigma is None else options.sigma / 255 * (high - low)
             # Going past the result would put the noise back, inverted: more strength means assuming more noise.
             noise = judge_noise(self.stack.judge, planes, sigma, max(options.strength, 1))
-            if noise is None:
-                return None
-            return lambda plane, tile: restore(self.stack, plane, stops, *noise, min(options.strength, 1), tile)
+            if noise is not None:
+                for plane in planes:
+                    restore(self.stack, plane, stops, *noise, min(options.strength, 1), tile)
+            return
         scale = Scale.between(low, high) if options.value_range else self.scale_for(page)
-        scale.check(planes[0])
-        if self.task == "denoise":
-            return lambda plane, tile: restore(self.stack, plane, stops, scale, None, options.strength, tile)
-        return lambda plane, tile: translate(
-            self.stack,
-            plane,
-            stops,
-            scale,
-            self.manifest.priming,
-            strength=options.strength,
-            stroke=options.stroke,
-            seed=options.seed,
-            tile=tile,
-        )
-
-    def _within_memory(
-        self, move: Callable[[np.ndarray, int], list[np.ndarray]], plane: np.ndarray, options: Options
-    ) -> list[np.ndarray]:
-        tile = options.tile or (640 if self.device.type == "cpu" else 1536)
-        while True:
-            try:
-                return move(plane, tile)
-            except RuntimeError as error:
-                if "out of memory" not in str(error):  # MPS has no error type for it
-                    raise
-                if tile <= 64:
-                    raise TtcError(f"{self.device} is out of memory, even for small tiles; try --device cpu") from error
-            tile //= 2
+        scale.check(planes[0].pixels)
+        for plane in planes:
+            if self.task == "denoise":
+                restore(self.stack, plane, stops, scale, None, options.strength, tile)
+            else:
+                look = {"strength": options.strength, "stroke": options.stroke, "seed": options.seed}
+                translate(self.stack, plane, stops, scale, self.manifest.priming, **look, tile=tile)  # type: ignore[arg-type]
 
     def _render_any(self, image: Pixels, stops: Sequence[int], options: Options) -> list[Pixels]:
         if isinstance(image, Image.Image):
@@ -244,12 +228,6 @@ class Model:
             for i in range(count + -count % multiple)
         ]
         return torch.from_numpy(np.stack(rows)).to(self.device)
-
-    def _exact(self) -> AbstractContextManager[object]:
-        """TF32 keeps ten bits, and a deep image's noise lies below that."""
-        if self.device.type != "cuda":
-            return nullcontext()
-        return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def load(bundle: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:

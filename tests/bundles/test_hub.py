@@ -107,6 +107,13 @@ def test_nothing_goes_to_a_public_repo_unasked(hub):
     assert hub.ttc("push", "mine.safetensors", "some/open", "--public").returncode == 0
 
 
+def test_public_is_never_claimed_for_a_private_repo(hub):
+    hub.repos["some/closed"] = {"private": True}
+    run = hub.ttc("push", "mine.safetensors", "some/closed", "--public")
+    assert (run.returncode, hub.commits) == (1, 0)
+    assert "is private" in run.stderr
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [

@@ -6,36 +6,18 @@ import numpy as np
 import pillow_heif
 import pytest
 import tifffile
+from files import ALPHA, CLEAN, DEEP, ICC, NOISY, XMP, exif
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
-from samples import TRANSLATOR, noisy, photo, psnr, random_model
+from samples import TRANSLATOR, noisy, psnr, random_model
 
-import ttc_tools
 from ttc_tools import TtcError
-from ttc_tools.images.files import read_picture
-
-CLEAN = photo("chelsea")[100:164, 150:246]
-NOISY = noisy(CLEAN)
-ALPHA = np.broadcast_to(np.arange(96, dtype=np.uint8) * 2, (64, 96))
-DEEP = NOISY.astype(np.uint16) * 256 + 77
-ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/">secret</x:xmpmeta>'
+from ttc_tools.images.files import read_picture, write_picture
 
 
-def exif(orientation=1):
-    tags = Image.Exif()
-    tags[271], tags[274] = "secret maker", orientation
-    tags[34665], tags[34853] = {34855: 6400}, {1: "N"}
-    return tags.tobytes()
-
-
-@pytest.fixture
-def through(denoiser, tmp_path):
-    def run(name, output=None, **options):
-        (outcome,) = ttc_tools.process(denoiser, name, output, overwrite=True, **options)
-        run.notes = " ".join(outcome.messages)
-        return tmp_path / outcome.output
-
-    return run
+def recoded(name):
+    """Through the reader and the encoder, with the pixels as they were."""
+    write_picture(output := Path(f"again_{name}"), read_picture(Path(name)))
+    return output
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "PNG", "webp", "avif", "tif"])
@@ -93,7 +75,7 @@ def test_every_orientation_gives_the_same_picture(orientation, through, denoiser
 def test_modes_and_alpha_survive(mode, suffix, through):
     image = Image.fromarray(np.dstack([NOISY, ALPHA]) if "A" in mode else NOISY).convert(mode)
     image.save(name := f"a.{suffix}", lossless=True, exact=True)
-    assert np.array_equal(Image.open(through(name, steps=0)).convert("RGBA"), image.convert("RGBA"))
+    assert np.array_equal(Image.open(recoded(name)).convert("RGBA"), image.convert("RGBA"))
     result = Image.open(through(name))
     assert (result.mode, result.size) == (mode, image.size)
     assert "A" not in mode or np.array_equal(result.getchannel("A"), ALPHA)
@@ -103,7 +85,7 @@ def test_modes_and_alpha_survive(mode, suffix, through):
 def test_sixteen_bit_png_keeps_its_depth(channels, through, tmp_path):
     pixels = np.ascontiguousarray(np.dstack([DEEP, DEEP])[..., :channels].squeeze())
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(pixels))
-    assert np.array_equal(imagecodecs.png_decode(through("a.png", steps=0).read_bytes()), pixels)
+    assert np.array_equal(imagecodecs.png_decode(recoded("a.png").read_bytes()), pixels)
     assert len(np.unique(imagecodecs.png_decode(through("a.png").read_bytes()))) > 1000
 
 
@@ -120,7 +102,7 @@ def test_sixteen_bit_png_keeps_its_depth(channels, through, tmp_path):
 )
 def test_tiff_layouts_and_values_survive(pixels, options, through):
     tifffile.imwrite("a.tif", pixels, **options)
-    assert np.array_equal(tifffile.imread(through("a.tif", steps=0)), pixels)
+    assert np.array_equal(tifffile.imread(recoded("a.tif")), pixels)
     with tifffile.TiffFile("a.tif") as before, tifffile.TiffFile(through("a.tif")) as after:
         for fact in ("shape", "dtype", "bitspersample", "photometric", "is_tiled", "compression", "iccprofile"):
             assert getattr(after.pages[0], fact) == getattr(before.pages[0], fact)
@@ -142,7 +124,7 @@ def test_a_stack_keeps_its_axes_and_each_channel_has_its_own_noise(kind, through
             assert (file.series[0].axes, file.series[0].kind, file.pages[0].resolution) == ("TCYX", kind, (4, 4))
             assert kind == "imagej" or 'PhysicalSizeX="0.25"' in file.ome_metadata
             assert (file.asarray().std((2, 3)) < 0.3 * sigmas[:, 0, 0]).all()
-    assert read_picture(path).pages[0].frame_channels == (0, 1, 2) * 4
+    assert read_picture(path).pages[0].axes["C"] == (0, 1, 2) * 4
 
 
 @pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
@@ -158,7 +140,7 @@ def test_every_frame_of_an_animation_is_processed(suffix, through):
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_a_jpeg_loses_no_quality(mode, options, through):
     Image.fromarray(NOISY).convert(mode).save("a.jpg", **options)
-    before, after = Image.open("a.jpg"), Image.open(through("a.jpg", steps=0))
+    before, after = Image.open("a.jpg"), Image.open(recoded("a.jpg"))
     assert (after.mode, after.info.get("progressive")) == (mode, before.info.get("progressive"))
     assert all(np.all(np.array(after.quantization[i]) <= table) for i, table in before.quantization.items())
     assert psnr(after, np.asarray(before)) > 38
@@ -190,7 +172,7 @@ def test_a_gif_with_more_colours_than_one_palette_is_kept_exactly(through):
     Image.fromarray(first).save("a.gif", save_all=True, append_images=[patch], disposal=1)
     before = read_picture(Path("a.gif")).pages[0].pixels
     assert len(np.unique(before[1].reshape(-1, 3), axis=0)) > 256
-    assert np.array_equal(read_picture(through("a.gif", steps=0)).pages[0].pixels, before)
+    assert np.array_equal(read_picture(recoded("a.gif")).pages[0].pixels, before)
 
 
 @pytest.mark.parametrize("pixels", [NOISY, DEEP[..., 0]])

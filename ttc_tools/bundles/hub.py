@@ -84,7 +84,12 @@ def push(path: Path, hub_id: str, public: bool) -> str:
         api = hf.HfApi()
         address = api.create_repo(repo, private=not public, exist_ok=True)
         # Creating leaves an existing repo's visibility as it is.
-        if not public and not api.model_info(repo).private:
+        private = api.model_info(repo).private
+        if public and private:  # making it public would publish whatever else it holds, and its history
+            raise TtcError(
+                f"{repo} already exists and is private; make it public on its Hub page, or leave out --public"
+            )
+        if not public and not private:
             raise TtcError(f"{repo} already exists and is public; add --public to publish the bundle there")
         additions = [hf.CommitOperationAdd(name, content) for name, content in files.items()]
         api.create_commit(repo, additions, commit_message="Upload ttc bundle", revision=revision)

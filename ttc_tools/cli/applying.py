@@ -16,6 +16,7 @@ from ttc_tools.errors import TtcError
 
 if TYPE_CHECKING:
     from ttc_tools.batch import Batch, Outcome
+    from ttc_tools.plan import Plan
 
 
 def command(default_bundle: str | None, summary: str) -> Callable[..., None]:
@@ -44,21 +45,26 @@ def command(default_bundle: str | None, summary: str) -> Callable[..., None]:
     ) -> None:
         model, announcement = open_model(bundle, default_bundle, device, steps)
 
-        from ttc_tools.batch import Batch, Extras, plan
+        from ttc_tools.batch import SUFFIXES, Batch, Extras
+        from ttc_tools.images.folders import describe_passed_over
         from ttc_tools.model import Options
+        from ttc_tools.plan import make_plan
 
         chosen = Options(
             steps=steps, strength=strength, sigma=sigma, stroke=stroke, seed=seed, value_range=value_range, tile=tile
         )
         batch = Batch(model, chosen, overwrite, strip_metadata, max_megapixels, Extras(residual, sheet, animate))
-        pairs = plan(inputs, output, model.task)
+        plan = make_plan(inputs, output, SUFFIXES[model.task])
+        pairs = list(plan.pairs.values())
+        if plan.passed_over:
+            say(f"Note: {describe_passed_over(plan.passed_over)}.")
         if residual or sheet or animate:
             if len(pairs) != 1:
                 raise TtcError("--residual, --sheet and --animate take one input image")
             options.check_figures([residual, sheet], animate, list(pairs[0]), overwrite)
         if "TORCHELASTIC_RUN_ID" in os.environ:
             pairs = pairs[int(os.environ["RANK"]) :: int(os.environ["WORLD_SIZE"])]
-        _run(batch, pairs, announcement)
+        _run(batch, plan, pairs, announcement)
 
     apply.__doc__ = summary
     return apply
@@ -71,10 +77,10 @@ def _report(outcome: "Outcome") -> None:
         result(outcome.output)
 
 
-def _run(batch: "Batch", pairs: list[tuple[Path, Path]], announcement: str) -> None:
+def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcement: str) -> None:
     counts: Counter[str] = Counter()
     # Closing drops the files that are queued for other threads, so that Ctrl-C stops at once.
-    with progress(quiet_at_first=True) as show, closing(batch.run(pairs)) as outcomes:
+    with progress(quiet_at_first=True) as show, closing(batch.run(plan, pairs)) as outcomes:
         show(f"{announcement} 0/{len(pairs)}", 0)
         for outcome in outcomes:
             counts[outcome.status] += 1

@@ -23,8 +23,9 @@ def open_model(bundle: str | None, default: str | None, device: str, steps: int 
     contents = read_bundle(path, bundle)
 
     from ttc_tools.model import Model
+    from ttc_tools.transport.devices import pick_device
 
-    model = Model(*contents, device)
+    model = Model(*contents, pick_device(device, say))
     if steps is not None and steps > model.count_steps(steps):
         say(f"{bundle} has only {model.steps} steps, so all of them are applied.")
     name = f"the built-in {bundle} bundle" if path in built_in().values() else bundle

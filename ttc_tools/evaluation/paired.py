@@ -41,7 +41,7 @@ def _matched(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
     if missing := [file for name, file in sources.items() if name not in targets]:
         raise TtcError(f"{missing[0]} has no image of the same name in {target}")
     for name, file in sources.items():
-        ours, theirs = read_picture(file).pages, read_picture(targets[name]).pages
+        ours, theirs = read_picture(file).main_pages, read_picture(targets[name]).main_pages
         if [_values(page).shape for page in ours] != [_values(page).shape for page in theirs]:
             raise TtcError(f"{file} and {targets[name]} differ in size or channels")
         yield from zip(ours, theirs, strict=True)

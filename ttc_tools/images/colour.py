@@ -1,4 +1,4 @@
-"""Converting pages to sRGB, which is what styles are learned in, and back."""
+"""Converting pages to sRGB, which is what bundles are trained in, and back."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,19 +8,87 @@ import numpy as np
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images.picture import Page
 
+# By their numbers in ITU-T H.273: the chromaticities of red, green and blue, and the curves of HDR.
+_PRIMARIES = {9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046), 12: (0.680, 0.320, 0.265, 0.690, 0.150, 0.060)}
+_HDR_CURVES = (16, 18)
+# From XYZ, as shares of the D50 white, to linear sRGB
+_TO_RGB = np.array([[3.1339, -1.6169, -0.4906], [-0.9788, 1.9161, 0.0335], [0.0719, -0.229, 1.4052]]) * [
+    0.9642,
+    1,
+    0.8251,
+]
+_FROM_LAB = np.array([[1 / 116, 1 / 500, 0], [1 / 116, 0, 0], [1 / 116, 0, -1 / 200]])
+_KNEE = 6 / 29
+
+
+def _linear(values: np.ndarray) -> np.ndarray:
+    return np.where(values > 0.04045, ((np.abs(values) + 0.055) / 1.055) ** 2.4, values / 12.92)
+
+
+def _mixed(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return values @ matrix.T.astype(np.float32)
+
+
+def _lab_units(page: Page) -> tuple[np.ndarray, np.ndarray]:
+    """The stored values of L = a = b = 0, and of one unit of each."""
+    top = page.value_range[1]
+    return np.array([0, 1, 1], np.float32) * ((top + 1) / 2), np.array([top / 100, *[(top + 1) / 256] * 2], np.float32)
+
+
+def _from_lab(page: Page) -> Page:
+    """Floats that are not clipped, so that colours outside sRGB come back whole."""
+    zero, unit = _lab_units(page)
+    roots = _mixed(_FROM_LAB, (page.pixels[..., :3] - zero) / unit) + 16 / 116
+    light = _mixed(_TO_RGB, np.where(roots > _KNEE, roots**3, (roots - 4 / 29) * (3 * _KNEE**2)))
+    colours = np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light)
+    alpha = page.pixels[..., 3:] / np.float32(page.value_range[1])
+    return replace(page.holding(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None)
+
+
+def _to_lab(page: Page, target: Page) -> Page:
+    zero, unit = _lab_units(target)
+    shares = _mixed(np.linalg.inv(_TO_RGB), _linear(page.pixels[..., :3]))
+    roots = np.where(shares > _KNEE**3, np.cbrt(shares), shares / (3 * _KNEE**2) + 4 / 29)
+    values = np.rint(_mixed(np.linalg.inv(_FROM_LAB), roots - 16 / 116) * unit + zero).clip(*target.value_range)
+    return target.holding(np.concatenate([values.astype(target.pixels.dtype), target.pixels[..., 3:]], 3))
+
+
+def is_hdr(page: Page) -> bool:
+    return page.colour_codes is not None and page.colour_codes[1] in _HDR_CURVES
+
+
+def profile_of(page: Page) -> bytes | None:
+    """The page's ICC profile, or one for the wide gamut that its colour codes name."""
+    if (
+        page.icc
+        or page.colour != "rgb"
+        or not page.colour_codes
+        or page.colour_codes[0] not in _PRIMARIES
+        or is_hdr(page)
+    ):
+        return page.icc
+    import imagecodecs
+
+    curve = _linear(np.linspace(0, 1, 1024)).astype(np.float32)
+    primaries = _PRIMARIES[page.colour_codes[0]]
+    return imagecodecs.cms_profile("rgb", whitepoint=(0.3127, 0.329), primaries=primaries, transferfunction=curve)
+
 
 def _transform(page: Page, target: Page) -> Page:
     """`page`'s pixels in the colour space of `target`. Without a profile, RGB is sRGB and CMYK is its complement."""
     import imagecodecs
 
     colours, alpha = np.split(page.pixels, [page.colours], axis=3)
-    if page.icc or target.icc:
+    top, full = page.value_range[1], np.iinfo(colours.dtype).max
+    if profile_of(page) or profile_of(target):
         standard = imagecodecs.cms_profile("srgb")
+        if page.bits:
+            colours = page.holding(colours).as_type(colours.dtype.type).pixels
         try:
             rows = imagecodecs.cms_transform(
                 np.ascontiguousarray(colours).reshape(-1, *colours.shape[2:]),
-                page.icc or standard,
-                target.icc or standard,
+                profile_of(page) or standard,
+                profile_of(target) or standard,
                 colorspace=page.colour,
                 outcolorspace=target.colour,
                 intent=imagecodecs.CMS.INTENT.RELATIVE_COLORIMETRIC,
@@ -28,29 +96,38 @@ def _transform(page: Page, target: Page) -> Page:
             )
         except imagecodecs.CmsError as error:
             raise TtcError(f"its ICC profile cannot be used: {reason(error)}") from error
+        rows = np.rint(rows * np.float32(top / full)).astype(rows.dtype) if page.bits else rows
         colours = rows.reshape(*colours.shape[:3], -1)
     elif page.colour == "cmyk":
-        white = page.value_range[1]
-        colours = ((white - colours[..., :3]) * ((white - colours[..., 3:]) / np.float32(white))).astype(colours.dtype)
+        colours = ((top - colours[..., :3]) * ((top - colours[..., 3:]) / np.float32(top))).astype(colours.dtype)
     else:
-        colours = np.pad(page.value_range[1] - colours, [(0, 0)] * 3 + [(0, 1)]).astype(colours.dtype)
-    return replace(target, pixels=np.concatenate([colours, alpha], 3) if alpha.size else colours)
+        colours = np.pad(top - colours, [(0, 0)] * 3 + [(0, 1)]).astype(colours.dtype)
+    return target.holding(np.concatenate([colours, alpha], 3) if alpha.size else colours)
 
 
 def to_srgb(page: Page) -> Page:
     """The page itself if it needs no conversion. Signed and float data are measurements, and are left alone."""
-    if page.colour not in ("rgb", "cmyk") or page.pixels.dtype not in (np.uint8, np.uint16) or page.bits:
+    if page.colour == "lab":
+        return _from_lab(page)
+    if page.colour not in ("rgb", "cmyk") or page.pixels.dtype not in (np.uint8, np.uint16):
         return page
     if page.icc and page.icc[16:20].strip().lower() != page.colour.encode():  # viewers ignore such a profile too
         page = replace(page, icc=None)
-    if page.colour == "rgb" and not page.icc:
+    if page.colour == "rgb" and not profile_of(page):
         return page
-    return _transform(page, replace(page, colour="rgb", icc=None))
+    no_data = None if page.no_data is None else np.all(page.no_data, 3)[..., None]
+    return _transform(page, replace(page, colour="rgb", icc=None, colour_codes=None, no_data=no_data))
 
 
 def in_srgb(page: Page, work: Callable[[Page], list[Page]]) -> list[Page]:
     """Do `work` on the page as sRGB, and return its results in the page's own colour space."""
     standard = to_srgb(page)
-    if standard.pixels is page.pixels:
-        return [page.holding(result.pixels) for result in work(standard)]
-    return [_transform(result, page) for result in work(standard)]
+    results = []
+    for result in work(standard):
+        pixels = result.pixels
+        if standard.pixels is not page.pixels:
+            pixels = (_to_lab if page.colour == "lab" else _transform)(result, page).pixels
+            # The way there and back is not exact, and what the work left alone must be.
+            np.copyto(pixels, page.pixels, where=(result.pixels == standard.pixels).all(3, keepdims=True))
+        results.append(replace(page.holding(pixels), notes=result.notes))
+    return results

@@ -19,7 +19,7 @@ _EXCERPT = 512
 
 def displayable(page: Page) -> np.ndarray:
     """The first frame as 8-bit sRGB."""
-    page = to_srgb(page.holding(page.pixels[:1])).as_type(np.uint8)
+    page = to_srgb(replace(page.holding(page.pixels[:1]), no_data=None)).as_type(np.uint8)
     return page.pixels[0][..., [0, 1, 2] if page.colour == "rgb" else [0, 0, 0]]
 
 
@@ -33,7 +33,10 @@ def excerpt(page: Page, shrink: bool) -> Page:
             image.resize((max(round(width * factor), 1), max(round(height * factor), 1)), Image.Resampling.BICUBIC)
         )
     top, left = (max(side - _EXCERPT, 0) // 2 for side in (height, width))
-    return replace(page, pixels=page.pixels[:1, top : top + _EXCERPT, left : left + _EXCERPT], frame_channels=())
+    middle = np.s_[:1, top : top + _EXCERPT, left : left + _EXCERPT]
+    return replace(
+        page.holding(page.pixels[middle]), axes={}, no_data=None if page.no_data is None else page.no_data[middle]
+    )
 
 
 def grid(rows: np.ndarray) -> np.ndarray:
@@ -43,7 +46,7 @@ def grid(rows: np.ndarray) -> np.ndarray:
 
 
 def write_image(path: Path, pixels: np.ndarray) -> None:
-    write_picture(path, Picture([page_of(pixels)], ""))
+    write_picture(path, Picture([page_of(pixels)]))
 
 
 def _sheet_steps(steps: int) -> list[int]:
@@ -70,7 +73,7 @@ def check_animation(path: Path) -> None:
 def _write_animation(path: Path, frames: Sequence[np.ndarray]) -> None:
     pace = min(max(3000 // len(frames), 80), 600)
     timing = {"duration": [*[pace] * (len(frames) - 1), 1500], "loop": 0}
-    write_picture(path, Picture([Page(np.stack(frames), "rgb", details=timing)], ""))
+    write_picture(path, Picture([Page(np.stack(frames), "rgb", details=timing)]))
 
 
 def write_steps(frames: Sequence[np.ndarray], sheet: Path | None, animation: Path | None) -> None:
@@ -83,16 +86,15 @@ def write_steps(frames: Sequence[np.ndarray], sheet: Path | None, animation: Pat
 
 def write_residual(path: Path, before: Picture, after: Picture) -> None:
     """Input minus output: in a TIFF as floats in the input's own units, and elsewhere around mid-grey."""
-    pages = []
+    pages: list[Page] = []
+    exact, laid_out = format_of(path) == "TIFF", False
     for old, new in zip(before.pages, after.pages, strict=True):
         removed = np.subtract(old.pixels, new.pixels, dtype=np.result_type(old.pixels, np.float32))[..., : old.colours]
-        page = Page(removed.astype(np.float32), old.colour)
-        if format_of(path) != "TIFF":
+        page = Page(removed.astype(np.float32), "channels" if old.colour == "lab" else old.colour)
+        if not exact:
             page = page.holding(removed / np.ptp(old.value_range) + 0.5).as_type(np.uint8)
-        elif "layout" in old.details and not old.has_alpha and old.details["colormap"] is None:
-            layout = old.details["layout"]
-            for name in ("uint8", "uint16", "uint32", "int8", "int16", "int32", "double"):
-                layout = layout.replace(f'Type="{name}"', 'Type="float"')
-            page.details = old.details | {"description": layout, "tags": (), "predictor": False, "bits": 32}
-        pages.append(page)
-    write_picture(path, replace(before.without_metadata(), pages=pages, format="", dpi=None, notes=[]))
+        elif old.details.get("photometric") in (1, 2) and not old.has_alpha:  # so that a stack keeps its axes
+            page.details, laid_out = old.details | {"tags": ()}, True
+        if not old.secondary or not pages:
+            pages.append(page)
+    write_picture(path, Picture(pages, "TIFF" if laid_out else ""))

@@ -19,17 +19,18 @@ def _direct_mode(image: Image.Image) -> str:
 
 def page_of(image: Image.Image | np.ndarray) -> Page:
     """Palettes and colour keys become plain colour and alpha."""
-    icc, cmyk = None, False
+    icc, cmyk, two_level = None, False, False
     if isinstance(image, Image.Image):
         icc, mode = image.info.get("icc_profile"), _direct_mode(image)
-        cmyk, image = mode == "CMYK", np.asarray(image if image.mode == mode else image.convert(mode))
+        cmyk, two_level = mode == "CMYK", image.mode == "1"
+        image = np.asarray(image if image.mode == mode else image.convert(mode))
     if image.ndim not in (2, 3) or not image.size or (image.ndim == 3 and image.shape[2] > 4):
         raise TtcError(f"arrays must be HW or HWC with 1 to 4 channels, not {image.shape}")
     if image.dtype.kind not in "uif" or (image.dtype.kind != "f" and image.dtype.itemsize > 4):
         raise TtcError(f"arrays must hold floats, or integers of up to 32 bits, not {image.dtype}")
     pixels = image[None] if image.ndim == 3 else image[None, ..., None]
     colour: Colour = "cmyk" if cmyk else "rgb" if pixels.shape[3] > 2 else "grey"
-    return Page(pixels, colour, icc or None)
+    return Page(pixels, colour, icc or None, two_level=two_level)
 
 
 def pil_of(frame: np.ndarray, colour: Colour) -> Image.Image:

@@ -1,7 +1,8 @@
 """An image file in memory: its pixels, upright, and all that must be written back with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,12 +12,11 @@ from ttc_tools.errors import TtcError
 MAX_MEGAPIXELS = 500.0
 ORIENTATION = 274  # the EXIF and TIFF tag
 
-Colour = Literal["grey", "rgb", "cmyk", "channels"]
+Colour = Literal["grey", "rgb", "cmyk", "lab", "channels"]
 Place = tuple[int, slice, slice, slice]
 
 # For each EXIF orientation: whether to swap rows with columns, and then the direction of each.
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
-_TELLING = {"iptc", "metadata", "description", "tags"}  # the details that are metadata
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -25,13 +25,14 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return (pixels.swapaxes(1, 2) if swap else pixels)[:, ::down, ::across]
 
 
-def as_stored(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    return upright(pixels, {6: 8, 8: 6}.get(orientation, orientation))
-
-
 def check_size(pixels: int, max_megapixels: float) -> None:
     if pixels > max_megapixels * 1e6:
         raise TtcError(f"{pixels / 1e6:.4g} megapixels is over the limit of {max_megapixels:g}; see --max-megapixels")
+
+
+def check_whole(whole: object) -> None:
+    if not whole:
+        raise TtcError("it is truncated")
 
 
 @dataclass
@@ -42,13 +43,21 @@ class Page:
     colour: Colour
     icc: bytes | None = None
     bits: int | None = None  # where fewer are used than the type has
-    frame_channels: tuple[int, ...] = ()  # in a stack, the channel that each frame shows
+    axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # in a stack, each frame's place along T, Z, C, …
     details: dict[str, Any] = field(default_factory=dict)  # what only the file's own format needs
+    orientation: int = 1  # how the file stores the pixels, as EXIF numbers it
+    colour_codes: tuple[int, int] | None = None  # primaries and transfer curve, as ITU-T H.273 numbers them
+    no_data: np.ndarray | None = None  # true where a sample is declared to be no measurement; broadcasts to `pixels`
+    mosaic: tuple[int, int] | None = None  # the period of a colour filter that the file declares
+    two_level: bool = False  # stored with one bit, and held as black and white
+    secondary: bool = False  # another page over again: a preview, a pyramid's level or a mask
+    untouched: bool = False  # the pixels are known to be the file's own, so their coding can be copied
+    notes: tuple[str, ...] = ()  # what the user should know about its processing
 
     @property
     def colours(self) -> int:
         """How many of the samples are picture. The rest are alpha."""
-        return {"grey": 1, "rgb": 3, "cmyk": 4, "channels": self.pixels.shape[3]}[self.colour]
+        return {"grey": 1, "rgb": 3, "lab": 3, "cmyk": 4, "channels": self.pixels.shape[3]}[self.colour]
 
     @property
     def has_alpha(self) -> bool:
@@ -62,13 +71,22 @@ class Page:
         limits = np.iinfo(self.pixels.dtype)
         return (0, 2**self.bits - 1) if self.bits else (limits.min, limits.max)
 
+    @property
+    def stored(self) -> np.ndarray:
+        """A view of the pixels as the file has them."""
+        return upright(self.pixels, {6: 8, 8: 6}.get(self.orientation, self.orientation))
+
+    def turned(self, orientation: int) -> "Page":
+        """A page of stored pixels, set upright."""
+        return replace(self, pixels=upright(self.pixels, orientation), orientation=orientation)
+
     def holding(self, pixels: np.ndarray) -> "Page":
-        return replace(self, pixels=pixels)
+        return replace(self, pixels=pixels, untouched=False)
 
     def groups(self, split_colours: bool = False) -> Iterator[list[Place]]:
         """Indices of grey or RGB planes, listed together where they show one channel and so share their noise."""
         width = 3 if self.colour == "rgb" and not split_colours else 1
-        channels = self.frame_channels or (0,) * len(self.pixels)
+        channels = self.axes.get("C") or (0,) * len(self.pixels)
         for channel in dict.fromkeys(channels):
             frames = [frame for frame, shown in enumerate(channels) if shown == channel]
             for first in range(0, self.colours, width):
@@ -80,27 +98,50 @@ class Page:
             return self
         low, high = self.value_range
         values = (np.nan_to_num(self.pixels.astype(np.float32)) - low) / (high - low)
-        return replace(self, pixels=np.rint(values.clip(0, 1) * np.iinfo(dtype).max).astype(dtype), bits=None)
+        return replace(self.holding(np.rint(values.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)), bits=None)
 
 
 @dataclass
 class Picture:
+    """A file's pages. Written in its own format, it is the original with new pixels, so all else in it survives.
+
+    `exif`, `xmp`, `dpi` and `text` are what can move to another format, and `extras` names what cannot.
+    """
+
     pages: list[Page]
-    format: str  # as Pillow names it
-    orientation: int = 1
+    format: str = ""  # as Pillow names it
+    original: bytes | Path | None = None  # a TIFF is too large to hold twice
     exif: bytes | None = None
     xmp: bytes | None = None
     dpi: tuple[float, float] | None = None
     text: dict[str, str] = field(default_factory=dict)  # comments and PNG text
+    extras: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be kept
+    stripped: bool = False
+    takes_floats: bool = True  # false if the programs that its layout is meant for would misread them
+
+    @property
+    def main_pages(self) -> list[Page]:
+        return [page for page in self.pages if not page.secondary] or self.pages
 
     def without_metadata(self) -> "Picture":
         """What remains says how to show the pixels, and nothing about who took them, where or when."""
         pages = [
-            replace(page, details={k: v for k, v in page.details.items() if k not in _TELLING}) for page in self.pages
+            replace(page, orientation=1, untouched=page.untouched and page.orientation == 1) for page in self.pages
         ]
-        return replace(self, pages=pages, orientation=1, exif=None, xmp=None, text={})
+        return replace(self, pages=pages, exif=None, xmp=None, text={}, extras=[], stripped=True)
 
     def planes(self) -> Iterator[tuple[Page, np.ndarray]]:
-        """Every grey or RGB plane, as HWC."""
-        return ((page, page.pixels[place]) for page in self.pages for group in page.groups() for place in group)
+        """Every grey or RGB plane of the main pages, as HWC."""
+        return ((page, page.pixels[place]) for page in self.main_pages for group in page.groups() for place in group)
+
+
+@dataclass
+class Destination:
+    """What a writer knows of the file that it makes, and where it says what it could not keep."""
+
+    path: Path
+    format: str
+    output_of: Callable[[str], str]  # from the name of a file beside the input to its output's, relative to this one
+    batch: str = ""  # equal for all outputs that were made in the same way
+    notes: list[str] = field(default_factory=list)

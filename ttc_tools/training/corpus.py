@@ -15,7 +15,7 @@ from torch import Tensor
 from ttc_tools.errors import TtcError
 from ttc_tools.images.colour import to_srgb
 from ttc_tools.images.files import read_picture
-from ttc_tools.images.folders import find_images
+from ttc_tools.images.folders import describe_passed_over, find_images
 from ttc_tools.transport.filters import mirrored, resize
 from ttc_tools.transport.pixels import Scale, with_channels
 
@@ -87,7 +87,8 @@ def _jpeg_quality(tables: dict[int, list[int]]) -> int:
 
 def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None]) -> Corpus:
     """One image is decoded at a time, and a folder with more images than the bank has patches is sampled."""
-    files, chance = find_images(folder), random.Random(seed)
+    passed_over: list[Path] = []
+    files, chance = find_images(folder, passed_over), random.Random(seed)
     chance.shuffle(files)
     capacity, budget = cutting.pixels // cutting.side**2, cutting.decoded
     bank = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
@@ -101,7 +102,7 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
         try:
             picture = read_picture(file)
             picture.pages = [
-                to_srgb(page) if cutting.shrink_to or page.colour == "cmyk" else page for page in picture.pages
+                to_srgb(page) if cutting.shrink_to or page.colour in ("cmyk", "lab") else page for page in picture.pages
             ]
         except TtcError as error:
             skipped.append(str(error))
@@ -125,7 +126,7 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
         qualities[_jpeg_quality(tables) if tables else None] += 1
     if not owners:
         raise TtcError(f"no usable images in {folder}: {skipped[0]}")
-    for problem in skipped:
+    for problem in [*skipped, *([describe_passed_over(passed_over)] if passed_over else [])]:
         warn(f"Skipped: {problem}")
 
     bank, intensity = bank[: len(owners)], (0.0, 1.0)

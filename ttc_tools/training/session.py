@@ -27,7 +27,7 @@ from ttc_tools.training.ranks import agree, joined, rank, world_size
 from ttc_tools.training.run import Diverged, Run
 from ttc_tools.training.schedule import plan_stages
 from ttc_tools.training.settings import read_request
-from ttc_tools.transport.devices import pick_device
+from ttc_tools.transport.devices import is_out_of_memory, pick_device, precision
 
 Location = str | os.PathLike[str]
 
@@ -51,7 +51,7 @@ def train(
     Raises TtcError before any training if something is wrong, and afterwards if the run diverged or does harm.
     """
     started = started or time.monotonic()
-    request, chosen = read_request(settings), pick_device(device)
+    request, chosen = read_request(settings), pick_device(device, observer.note if observer is not None else None)
     if target is None:
         raise TtcError("give --target, the folder of images to learn from")
     path = None if output is None else Path(output)
@@ -96,12 +96,14 @@ def _training_mode(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True))
+        stack.enter_context(precision(device, exact=False))
         torch.set_flush_denormal(True)  # tiny gradients would otherwise slow a CPU several times over
         stack.callback(torch.set_flush_denormal, False)
         try:
             yield
-        except torch.OutOfMemoryError as error:
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
             raise TtcError(f"{device} is out of memory; try a smaller --batch-size or --crop-size") from error
 
 

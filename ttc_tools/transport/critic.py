@@ -39,6 +39,11 @@ def _zero_mean(kernel: Tensor) -> Tensor:
     return kernel - kernel.mean((2, 3), keepdim=True)
 
 
+def _laid_out(kernel: Tensor) -> Tensor:
+    """Channels last is quickest, but MPS can give wrong results for weights that are not plainly contiguous."""
+    return kernel.contiguous(memory_format=torch.contiguous_format if kernel.is_mps else torch.channels_last)
+
+
 def _spent(tensor: Tensor) -> Tensor | None:
     """Memory to write a result into, unless autograd may want what is in it. This keeps a tile in the cache."""
     return None if torch.is_grad_enabled() else tensor
@@ -133,10 +138,10 @@ class Critic(Weights):
                     weight = F.avg_pool2d(F.pad(weight, [1] * 4), 2, stride=1)
                 if on_cells:
                     weight = F.pixel_unshuffle(weight, 2)
-                kernels.convolution = weight.contiguous(memory_format=torch.channels_last)
+                kernels.convolution = _laid_out(weight)
             if layer.bank:
                 bank = F.pixel_unshuffle(_zero_mean(self[f"filters{index}"]) * (2 * form.gain * scale), 2)
-                kernels.bank = bank.contiguous(memory_format=torch.channels_last)
+                kernels.bank = _laid_out(bank)
             if not form.classic or index == len(form.layers) - 1:
                 kernels.readout = self[f"readout{index}"][:, None, None] * (1 if form.classic else max(scale / 2, 1))
             layers.append(kernels)

@@ -4,10 +4,19 @@ import ctypes
 import functools
 import os
 import platform
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from ttc_tools.errors import TtcError
+from ttc_tools.errors import TtcError, reason
+
+_NO_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|bad_alloc|could not (create|execute) a primitive$"
+)
 
 
 @functools.cache
@@ -19,18 +28,82 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
-def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """`auto` takes CUDA, then MPS, then the CPU. A device that is named and absent is an error."""
+def _cuda_problem(index: int) -> str | None:
+    """The driver can count a GPU that this build of torch cannot compute on, and only trying tells."""
+    if not torch.cuda.is_available():
+        return "torch cannot use its driver"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ones = torch.ones(1, 1, 2, 2, device=f"cuda:{index}")
+            torch.nn.functional.conv2d(ones + ones, ones).item()
+    except (RuntimeError, AssertionError) as error:
+        return reason(error).split(" Search for")[0].split(" CUDA kernel errors")[0]
+    return None
+
+
+def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] | None = None) -> torch.device:
+    """`auto` takes CUDA, then MPS, then the CPU, and tells `note` if a GPU is of no use. A named device must work."""
     keep_freed_memory()
     kind, _, number = str(name).partition(":")
     if kind == "cpu":
         return torch.device("cpu")
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    if kind == "auto":
+    automatic = kind == "auto"
+    if automatic:
         kind = next(kind for kind, count in counts.items() if count)
     if kind not in counts or not (number.isdecimal() or number == ""):
         raise TtcError(f"unknown device {name}; choose auto, cpu, cuda, cuda:N or mps")
     index = int(number or os.environ.get("LOCAL_RANK", "0")) if kind == "cuda" else 0  # torchrun: a GPU for each rank
     if index >= counts[kind]:
         raise TtcError(f"device {name} is not available on this machine; try --device cpu")
+    if kind == "cuda" and (problem := _cuda_problem(index)):
+        if not automatic:
+            raise TtcError(f"device {name} is not available ({problem}); try --device cpu")
+        if note:
+            note(f"Note: there is a GPU, but it cannot be used ({problem}), so this runs on the CPU.")
+        return torch.device("cpu")
     return torch.device(f"cuda:{index}" if kind == "cuda" else kind)
+
+
+@contextmanager
+def precision(device: torch.device, exact: bool) -> Iterator[None]:
+    """Full, repeatable float32; or TF32 and the fastest kernels. The caller's own settings are put back.
+
+    TF32 keeps ten bits, and a deep image's noise lies below that. Only the settings for single operations are used:
+    torch's older ones raise once a caller has touched these.
+    """
+    backends: Any = torch.backends
+    settings: list[tuple[Any, str, object]] = []
+    if device.type == "cuda":
+        settings += [(backends.cudnn.conv, "fp32_precision", "ieee" if exact else "tf32")]
+        settings += [(backends.cuda.matmul, "fp32_precision", "ieee")]
+        settings += [(backends.cudnn, "deterministic", exact), (backends.cudnn, "benchmark", not exact)]
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in settings]
+    try:
+        for setting in settings:
+            setattr(*setting)
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for setting in before:
+            setattr(*setting)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an error type for it."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+def within_memory(work: Callable[[int], None], tile: int | None, device: torch.device) -> None:
+    """Call `work` with the side of a tile, and again with smaller ones while memory runs out."""
+    tile = tile or (640 if device.type == "cpu" else 1536)
+    while True:
+        try:
+            return work(tile)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if tile <= 64:
+                advice = "" if device.type == "cpu" else "; try --device cpu"
+                raise TtcError(f"{device} is out of memory, even for small tiles{advice}") from None
+        tile //= 2

@@ -36,15 +36,16 @@ class Scale:
         x = torch.from_numpy(values).float().permute(2, 0, 1)[None]
         return x.nan_to_num_(0, 0, 0) if pixels.dtype.kind == "f" else x
 
-    def changed(self, pixels: np.ndarray, change: Tensor) -> np.ndarray:
-        """`pixels` plus a change, in their own type. Adding a change keeps precision that float32 does not have."""
+    def changed(self, pixels: np.ndarray, change: Tensor, dtype: np.dtype | None = None) -> np.ndarray:
+        """`pixels` plus a change, in `dtype` or their own. Adding a change keeps precision that float32 lacks."""
+        dtype = dtype or pixels.dtype
         values = change[0].permute(1, 2, 0).cpu().numpy().astype(np.result_type(pixels, np.float32))
         values *= self.radius
         values += pixels
-        if pixels.dtype.kind != "f":
-            limits = np.iinfo(pixels.dtype)
+        if dtype.kind != "f":
+            limits = np.iinfo(dtype)
             np.clip(np.rint(values, out=values), limits.min, limits.max, out=values)
-        return values.astype(pixels.dtype, copy=False)
+        return values.astype(dtype, copy=False)
 
 
 def with_channels(x: Tensor, channels: int) -> Tensor:

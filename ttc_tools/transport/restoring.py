@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ttc_tools.images.planes import Plane
 from ttc_tools.transport.judge import BAG, BLOCK, WORKING_NOISE, Judge
 from ttc_tools.transport.pixels import Scale, with_channels
 from ttc_tools.transport.stack import Stack
@@ -18,25 +19,36 @@ _PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these co
 _TILES_ACROSS = 5  # a section this many tiles wide is turned into floats at a time
 
 
-def _blocks(planes: Sequence[np.ndarray]) -> np.ndarray:
+def _corners(plane: Plane, places: np.ndarray) -> np.ndarray:
+    """Of blocks at `places` in the unit square; or, where they would show what is hidden, of others that do not."""
+    room = np.maximum(np.array(plane.pixels.shape[:2]) - BLOCK, 0) + 1
+    if plane.hidden is not None and min(plane.pixels.shape[:2]) >= BLOCK:
+        spare = (np.modf(np.arange(32 * len(places))[:, None] * _PLASTIC_STEPS)[0] * room).astype(int)
+        windows = np.lib.stride_tricks.sliding_window_view(plane.hidden.any(2), (BLOCK, BLOCK))
+        hidden = windows[*spare.T].sum((1, 2))
+        # Some blocks at least: where specks are hidden all over, none is free of them.
+        return np.resize(spare[hidden <= np.sort(hidden)[len(places) // 8]], places.shape)
+    return (places * room).astype(int)
+
+
+def _blocks(planes: Sequence[Plane]) -> np.ndarray:
     """Bags of blocks from all over equally sized planes, stacked as one tall HWC image. The places are fixed."""
     planes = planes[:: math.ceil(len(planes) / 16)]
-    height, width, channels = planes[0].shape
+    height, width, channels = planes[0].pixels.shape
     count = BAG * min(max(len(planes) * height * width // (BAG * BLOCK**2), 3), _MOST_BAGS)
     places = np.modf(np.arange(count)[:, None] * _PLASTIC_STEPS)[0]
-    tops, lefts = (places * [max(height - BLOCK, 0) + 1, max(width - BLOCK, 0) + 1]).astype(int).T
-    cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].dtype)
+    cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].pixels.dtype)
     for index, plane in enumerate(planes):
-        share = slice(index, None, len(planes))
+        share, pixels = slice(index, None, len(planes)), plane.pixels
         if min(height, width) < BLOCK:
-            plane = np.pad(plane, [(0, max(BLOCK - height, 0)), (0, max(BLOCK - width, 0)), (0, 0)], "wrap")
-        windows = np.lib.stride_tricks.sliding_window_view(plane, cut.shape[1:])
-        cut[share] = windows[tops[share], lefts[share], 0]
+            pixels = np.pad(pixels, [(0, max(BLOCK - height, 0)), (0, max(BLOCK - width, 0)), (0, 0)], "wrap")
+        windows = np.lib.stride_tricks.sliding_window_view(pixels, cut.shape[1:])
+        cut[share] = windows[*_corners(plane, places[share]).T, 0]
     return cut.reshape(-1, BLOCK, channels)
 
 
 def judge_noise(
-    judge: Judge, planes: Sequence[np.ndarray], sigma: float | None, strength: float
+    judge: Judge, planes: Sequence[Plane], sigma: float | None, strength: float
 ) -> tuple[Scale, Tensor] | None:
     """The scale that brings the planes' noise to the working level, and its conditions. None if there is no noise.
 
@@ -57,29 +69,28 @@ def judge_noise(
             return None
         sigma = rough.radius * math.exp(verdict[0])
     else:
-        white = torch.randn(1, planes[0].shape[2], 128, 128, generator=torch.Generator().manual_seed(0))
+        white = torch.randn(1, planes[0].pixels.shape[2], 128, 128, generator=torch.Generator().manual_seed(0))
         verdict = judge.describe(with_channels(white, channels).to(device))[0]
     return Scale(centre, sigma * strength / WORKING_NOISE), verdict[None, 1:]
 
 
 def restore(
     stack: Stack,
-    plane: np.ndarray,
+    plane: Plane,
     stops: Sequence[int],
     scale: Scale,
     conditions: Tensor | None,
     blend: float,
     tile: int,
-) -> list[np.ndarray]:
-    """An HWC plane after each number of steps in `stops`."""
+) -> None:
+    """Fill in the plane's results after each number of steps in `stops`."""
     form, device = stack.architecture, next(stack.parameters()).device
     halo = 2 * max(form.size) if form.size else stack.halo * max(stops)
     grid = math.lcm(*form.size) if form.size else form.stride
-    results = {stop: np.empty(plane.shape, plane.dtype) for stop in stops}
-    for read, keep, write in tiles(plane.shape[0], plane.shape[1], max(_TILES_ACROSS * tile, 4 * halo), halo, grid):
-        start = with_channels(scale.tensor(plane[read]).to(device), form.channels)
+    pixels, results = plane.pixels, dict(zip(stops, plane.results, strict=True))
+    for read, keep, write in tiles(pixels.shape[0], pixels.shape[1], max(_TILES_ACROSS * tile, 4 * halo), halo, grid):
+        start = with_channels(scale.tensor(pixels[read]).to(device), form.channels)
         for step, x in enumerate(islice(stack.path(start, conditions, tile), max(stops)), 1):
             if step in results:
-                change = with_channels((x[..., *keep] - start[..., *keep]).mul_(blend), plane.shape[2])
-                results[step][write] = scale.changed(plane[write], change)
-    return [results[stop] for stop in stops]
+                change = with_channels((x[..., *keep] - start[..., *keep]).mul_(blend), pixels.shape[2])
+                results[step][write] = scale.changed(pixels[write], change, results[step].dtype)

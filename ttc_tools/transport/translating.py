@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from itertools import islice
 
-import numpy as np
 import torch
 
+from ttc_tools.images.planes import Plane
 from ttc_tools.transport.filters import mirrored, prime, resize
 from ttc_tools.transport.pixels import Scale, with_channels
 from ttc_tools.transport.stack import Stack
@@ -19,7 +19,7 @@ _BAND_PIXELS = 2**21  # of the full picture are held as floats at a time
 
 def translate(
     stack: Stack,
-    plane: np.ndarray,
+    plane: Plane,
     stops: Sequence[int],
     scale: Scale,
     priming: tuple[float, ...],
@@ -28,28 +28,26 @@ def translate(
     stroke: float,
     seed: int,
     tile: int,
-) -> list[np.ndarray]:
-    """An HWC plane after each number of steps in `stops`."""
-    height, width, channels = plane.shape
+) -> None:
+    """Fill in the plane's results after each number of steps in `stops`."""
+    pixels, results = plane.pixels, dict(zip(stops, plane.results, strict=True))
+    height, width, channels = pixels.shape
     zoom = min(1, WORKING_SIDE / math.sqrt(height * width)) / stroke
     small_height, small_width = (max(round(side * zoom), 1) for side in (height, width))
     rows = math.ceil(_BAND_PIXELS / width)
     bands = [slice(top, top + rows) for top in range(0, height, rows)]
     # One axis at a time, so that the full-size side of the work can go by bands.
-    narrow = torch.cat([resize(scale.tensor(plane[band]), len(plane[band]), small_width) for band in bands], 2)
+    narrow = torch.cat([resize(scale.tensor(pixels[band]), len(pixels[band]), small_width) for band in bands], 2)
     small = with_channels(resize(narrow, small_height, small_width), stack.architecture.channels)
 
     start = mirrored(small, *[_MARGIN] * 4).to(next(stack.parameters()).device)
     start = prime(start, priming, torch.Generator().manual_seed(seed))
-    results = {}
     for step, x in enumerate(islice(stack.path(start, None, tile), max(stops)), 1):
         if step not in stops:
             continue
         moved = x[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN].cpu() - _KEPT_DETAIL * small
         tall = resize(moved, height, small_width)
-        results[step] = np.empty(plane.shape, plane.dtype)
         for band in bands:
-            original = with_channels(scale.tensor(plane[band]), stack.architecture.channels)
+            original = with_channels(scale.tensor(pixels[band]), stack.architecture.channels)
             change = resize(tall[:, :, band], original.shape[2], width) - (1 - _KEPT_DETAIL) * original
-            results[step][band] = scale.changed(plane[band], with_channels(change * strength, channels))
-    return [results[stop] for stop in stops]
+            results[step][band] = scale.changed(pixels[band], with_channels(change * strength, channels))

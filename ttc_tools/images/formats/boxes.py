@@ -1,0 +1,189 @@
+"""The container of HEIC and AVIF (ISO/IEC 23008-12): boxes, and the items that they describe."""
+
+import io
+import struct
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.picture import check_whole
+
+
+class Box(NamedTuple):
+    kind: bytes  # empty for bytes at the end that are no box
+    content: bytes
+
+    def __bytes__(self) -> bytes:
+        return (8 + len(self.content)).to_bytes(4) + self.kind + self.content if self.kind else self.content
+
+
+def split(data: bytes) -> list[Box]:
+    """Raises TtcError if a box runs past the end."""
+    found: list[Box] = []
+    at = 0
+    while at < len(data):
+        size, kind, start = int.from_bytes(data[at : at + 4]), data[at + 4 : at + 8], at + 8
+        if size == 1:
+            size, start = int.from_bytes(data[start : start + 8]), start + 8
+        end = at + size if size else len(data)
+        # A second file, such as a clip, has offsets of its own and stays in one piece.
+        if len(kind) < 4 or not all(32 <= letter < 127 for letter in kind) or end < start or (at and kind == b"ftyp"):
+            return [*found, Box(b"", data[at:])]
+        check_whole(end <= len(data))
+        found.append(Box(kind, data[start:end]))
+        at = end
+    return found
+
+
+def _joined(found: list[Box]) -> bytes:
+    return b"".join(map(bytes, found))
+
+
+class _Fields(io.BytesIO):
+    """The numbers in a box that begins with a version and flags."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self.version, self.flags = self.number(1), self.number(3)
+
+    def number(self, size: int) -> int:
+        data = self.read(size)
+        check_whole(len(data) == size)
+        return int.from_bytes(data)
+
+
+class Reference(NamedTuple):
+    kind: bytes
+    source: int
+    targets: list[int]
+
+
+@dataclass
+class Item:
+    """A coded picture, a tile, a block of EXIF, and so on."""
+
+    kind: bytes
+    data: bytes = b""
+    label: bytes = b"\0"  # its name, and for `mime` its content type
+    hidden: bool = False
+    inline: bool = False  # stored inside the meta box
+    properties: dict[Box, bool] = field(default_factory=dict)  # in order, and whether a reader must understand each
+
+    def property(self, kind: bytes, opening: bytes = b"") -> bytes | None:
+        return next(
+            (box.content for box in self.properties if box.kind == kind and box.content.startswith(opening)), None
+        )
+
+
+@dataclass
+class Container:
+    brands: Box
+    primary: int = 0
+    items: dict[int, Item] = field(default_factory=dict)
+    references: list[Reference] = field(default_factory=list)
+    in_meta: list[Box] = field(default_factory=list)  # the meta box's other children
+    outside: list[Box] = field(default_factory=list)  # the file's other boxes
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        top = split(data)
+        result = cls(top[0], outside=[box for box in top[1:] if box.kind not in (b"meta", b"mdat", b"free", b"skip")])
+        check_whole(b"mdat" in dict(top) or b"idat" in dict(top).get(b"meta", b""))
+        if b"meta" not in dict(top):  # a sequence needs none
+            return result
+        children = split(dict(top)[b"meta"][4:])
+        meta = dict(children)
+        result.in_meta = [box for box in children if box.kind not in b"pitm iinf iloc iprp iref idat".split()]
+        result.primary = int.from_bytes(meta[b"pitm"][4:])
+        for _, content in split(meta[b"iinf"][8 if meta[b"iinf"][0] else 6 :]):
+            entry = _Fields(content)
+            number, _ = entry.number(2 if entry.version < 3 else 4), entry.number(2)
+            result.items[number] = Item(entry.read(4), label=entry.read(), hidden=bool(entry.flags & 1))
+        result._read_data(_Fields(meta[b"iloc"]), (data, meta.get(b"idat", b"")))
+        result._read_properties(split(meta[b"iprp"]))
+        for kind, content in split(meta.get(b"iref", b"")[4:]):
+            fields = _Fields(meta[b"iref"][:4] + content)
+            size = 4 if fields.version else 2
+            source, count = fields.number(size), fields.number(2)
+            result.references.append(Reference(kind, source, [fields.number(size) for _ in range(count)]))
+        return result
+
+    def _read_data(self, fields: _Fields, stores: tuple[bytes, bytes]) -> None:
+        offset_size, length_size = divmod(fields.number(1), 16)
+        base_size, index_size = divmod(fields.number(1), 16)
+        size = 2 if fields.version < 2 else 4
+        for _ in range(fields.number(size)):
+            item = self.items[fields.number(size)]
+            store, elsewhere = fields.number(2 if fields.version else 0), fields.number(2)
+            if store > 1 or elsewhere:
+                raise TtcError("it keeps its data in other items or files, which ttc does not follow")
+            base, item.inline = fields.number(base_size), store == 1
+            for _ in range(fields.number(2)):
+                fields.number(index_size if fields.version else 0)
+                start, length = base + fields.number(offset_size), fields.number(length_size)
+                check_whole(start + length <= len(stores[store]))
+                item.data += stores[store][start : start + length if length else None]
+
+    def _read_properties(self, children: list[Box]) -> None:
+        properties = split(dict(children)[b"ipco"])
+        for fields in (_Fields(box.content) for box in children if box.kind == b"ipma"):
+            size = 1 + fields.flags % 2
+            for _ in range(fields.number(4)):
+                item = self.items.get(fields.number(4 if fields.version else 2), Item(b""))
+                for _ in range(fields.number(1)):
+                    essential, index = divmod(fields.number(size), 1 << 8 * size - 1)
+                    if index:
+                        item.properties[properties[index - 1]] = bool(essential)
+
+    def sources(self, kind: bytes, target: int) -> list[int]:
+        return [link.source for link in self.references if link.kind == kind and target in link.targets]
+
+    def targets(self, kind: bytes, source: int) -> list[int]:
+        return [target for link in self.references if link[:2] == (kind, source) for target in link.targets]
+
+    def remove(self, numbers: set[int]) -> None:
+        self.items = {number: item for number, item in self.items.items() if number not in numbers}
+        links = (link._replace(targets=[n for n in link.targets if n in self.items]) for link in self.references)
+        self.references = [link for link in links if link.source in self.items and link.targets]
+
+    def free_number(self) -> int:
+        """Groups of items take their numbers from the same series."""
+        groups = [group for box in self.in_meta if box.kind == b"grpl" for group in split(box.content)]
+        return 1 + max([*self.items, *(int.from_bytes(group.content[4:8]) for group in groups)])
+
+    def _meta(self, data_start: int) -> Box:
+        properties = list(dict.fromkeys(box for item in self.items.values() for box in item.properties))
+        entries, places, associations, ends = [], b"", [], [data_start, 0]
+        for number, item in sorted(self.items.items()):
+            entries.append(
+                Box(b"infe", struct.pack(">IHH4s", 2 << 24 | item.hidden, number, 0, item.kind) + item.label)
+            )
+            places += struct.pack(">4H2I", number, item.inline, 0, 1, ends[item.inline], len(item.data))
+            ends[item.inline] += len(item.data)
+            if indices := [essential << 15 | properties.index(box) + 1 for box, essential in item.properties.items()]:
+                associations.append(struct.pack(f">HB{len(indices)}H", number, len(indices), *indices))
+        links = [
+            Box(kind, struct.pack(f">{2 + len(targets)}H", source, len(targets), *targets))
+            for kind, source, targets in self.references
+        ]
+        inline = b"".join(item.data for _, item in sorted(self.items.items()) if item.inline)
+        described = [
+            Box(b"ipco", _joined(properties)),
+            Box(b"ipma", struct.pack(">II", 1, len(associations)) + b"".join(associations)),
+        ]
+        children = [
+            *(box for box in self.in_meta if box.kind == b"hdlr"),
+            Box(b"pitm", struct.pack(">IH", 0, self.primary)),
+            Box(b"iloc", struct.pack(">IBBH", 1 << 24, 0x44, 0, len(entries)) + places),
+            Box(b"iinf", struct.pack(">IH", 0, len(entries)) + _joined(entries)),
+            *([Box(b"iref", bytes(4) + _joined(links))] if links else []),
+            Box(b"iprp", _joined(described)),
+            *([Box(b"idat", inline)] if inline else []),
+            *(box for box in self.in_meta if box.kind != b"hdlr"),
+        ]
+        return Box(b"meta", bytes(4) + _joined(children))
+
+    def __bytes__(self) -> bytes:
+        data = Box(b"mdat", b"".join(item.data for _, item in sorted(self.items.items()) if not item.inline))
+        meta = self._meta(len(_joined([self.brands, self._meta(0)])) + 8)
+        return _joined([self.brands, meta, data, *self.outside])

@@ -1,0 +1,71 @@
+"""Files that are a row of segments or chunks, and the rule for which of them outlive new pixels."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from ttc_tools.images import xmp
+from ttc_tools.images.picture import Picture
+
+SIGNATURE = "C2PA signature"
+TRAILER = "data after the picture"
+
+Role = Literal[
+    "pixels",  # the encoder's own, which it writes anew
+    "display",  # says how to show the pixels, so it stays when metadata is stripped
+    "carried",
+    "false",  # true of the old pixels only
+]
+
+
+@dataclass(frozen=True)
+class Part:
+    data: bytes
+    role: Role = "pixels"
+    name: str = ""  # what a note calls it; empty if `Picture` holds its meaning for other formats too
+    late: bool = False  # it comes after the pixels
+    xmp: bytes | None = None  # the packet, if it holds one
+
+
+def extras(parts: Iterable[Part]) -> list[str]:
+    """The names of what only this format can hold."""
+    return list(dict.fromkeys(part.name for part in parts if part.name and part.role != "pixels"))
+
+
+def is_kept(role: Role, name: str, picture: Picture, notes: list[str]) -> bool:
+    if role == "false" and not picture.stripped:
+        notes.append(f"its {name} was dropped: it does not hold for the new pixels")
+    return role == "display" or (role == "carried" and not picture.stripped)
+
+
+def kept(
+    parts: Iterable[Part], picture: Picture, notes: list[str], wrap: Callable[[bytes], bytes], gone: Iterable[str] = ()
+) -> list[Part]:
+    """The parts to write again. XMP loses its word of what is `gone`, and `wrap` makes a part's bytes from it."""
+    result = []
+    for part in parts:
+        if is_kept(part.role, part.name, picture, notes):
+            packet = part.xmp and xmp.without(part.xmp, ["signature", *gone], notes)
+            if packet == part.xmp:
+                result.append(part)
+            elif packet:
+                result.append(replace(part, data=wrap(packet), xmp=packet))
+    return result
+
+
+def spliced(coded: list[Part], carried: list[Part], head: int) -> list[bytes]:
+    """Carried parts around an encoder's: after the first `head` of those, or before the last, which ends the file."""
+    pixels = [part for part in coded if part.role == "pixels"]
+    early, late, after = (
+        [part for part in carried if (part.late, part.name == TRAILER) == place]
+        for place in ((False, False), (True, False), (True, True))
+    )
+    return [part.data for part in (*pixels[:head], *early, *pixels[head:-1], *late, pixels[-1], *after)]
+
+
+def trailer(data: bytes) -> list[Part]:
+    return [Part(data, "carried", TRAILER, late=True)] if data else []
+
+
+def original_of(picture: Picture) -> bytes | None:
+    return picture.original if isinstance(picture.original, bytes) else None

@@ -1,0 +1,14 @@
+"""TIFF: photographs, scans, maps and microscope stacks."""
+
+from typing import BinaryIO
+
+from ttc_tools.images.formats.tiff.encoding import write_new
+from ttc_tools.images.formats.tiff.patching import can_patch, write_patched
+from ttc_tools.images.formats.tiff.reading import read
+from ttc_tools.images.picture import Destination, Picture
+
+__all__ = ["read", "write"]
+
+
+def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    (write_patched if can_patch(picture) else write_new)(file, picture, destination)

@@ -1,0 +1,122 @@
+"""From pages to a new TIFF, laid out as they came."""
+
+import io
+from typing import Any, BinaryIO
+
+import numpy as np
+import tifffile
+
+from ttc_tools.images.formats.tiff.reading import EXIF_FOLDERS, EXIF_TAGS, PHOTOMETRIC, XMP, reversed_coding
+from ttc_tools.images.picture import ORIENTATION, Destination, Page, Picture
+
+LARGEST_CLASSIC = 3.5e9  # bytes, with room for the directories
+_COMPRESSION = tifffile.COMPRESSION
+_LOSSLESS = ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA")
+_PHOTOMETRIC = {"grey": "minisblack", "rgb": "rgb", "cmyk": "separated", "channels": "minisblack"}
+
+
+def _indices(page: Page) -> np.ndarray:
+    """The nearest entry of the palette; but the old one where it still fits, since two entries may be one colour."""
+    palette, indices, colours = page.details["palette"], page.details["indices"], page.stored[..., :3]
+    indices = indices if indices.shape == colours.shape[:3] else np.zeros(colours.shape[:3], indices.dtype)
+    changed, entries = (palette[indices] != colours).any(3), palette.astype(np.float32)
+    parts = np.array_split(colours[changed], 1 + changed.sum() * len(palette) // 2**24)
+    indices = indices.copy()
+    indices[changed] = np.concatenate([((entries**2).sum(1) - part @ (2 * entries.T)).argmin(1) for part in parts])
+    return indices
+
+
+def coded(page: Page, keep_depth: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    """The values to store, and tifffile's options for storing them as the page's own header says."""
+    pixels, header = reversed_coding(page, page.stored), page.details.get("header")
+    if header is None:
+        options = {"photometric": _PHOTOMETRIC[page.colour], "compression": _COMPRESSION.ADOBE_DEFLATE}
+        options |= {"planarconfig": "contig" if pixels.shape[3] > 1 else None}
+        return pixels, options | {"extrasamples": ["unassalpha"] if page.has_alpha else None}
+    bits = page.bits
+    if "palette" in page.details:
+        pixels = np.concatenate([_indices(page)[..., None], pixels[..., 3:]], 3)
+        bits = header.bitspersample if keep_depth and header.bitspersample < 8 else None
+    elif page.two_level:
+        pixels = pixels > 127
+    lossless = getattr(header.compression, "name", "") in _LOSSLESS
+    options = {
+        "photometric": page.details["photometric"],
+        "planarconfig": header.planarconfig if pixels.shape[3] > 1 else None,
+        "extrasamples": header.extrasamples or None,
+        "rowsperstrip": header.rowsperstrip or None,
+        "tile": header.tile,
+        "compression": header.compression if lossless else _COMPRESSION.ADOBE_DEFLATE,
+        "predictor": (header.predictor != 1 and pixels.dtype != bool) or None,
+    }
+    if page.details["colormap"] is not None and options["photometric"] == PHOTOMETRIC.PALETTE:
+        colormap = page.details["colormap"]
+        options["colormap"] = np.pad(colormap, [(0, 0), (0, max(256 - colormap.shape[1], 0))])
+        if bits:  # tifffile packs no palettes
+            options |= {"photometric": PHOTOMETRIC.MINISBLACK, "colormap": None}
+    if bits or options["compression"] == _COMPRESSION.NONE:  # packed bits take neither
+        options |= {"bitspersample": bits, "compression": None, "predictor": None}
+    if header.imagedepth > 1:
+        pixels, options["volumetric"] = pixels.reshape(-1, header.imagedepth, *pixels.shape[1:]), True
+    if options["planarconfig"] == tifffile.PLANARCONFIG.SEPARATE:
+        pixels = np.moveaxis(pixels, -1, 1)
+    return pixels, options
+
+
+def write_page(writer: Any, pixels: np.ndarray, options: dict[str, Any]) -> None:
+    pixels = pixels if options["planarconfig"] else pixels[..., 0]
+    # tifffile takes a colour mosaic only one plane at a time.
+    for part in pixels if options["photometric"] == PHOTOMETRIC.CFA else [pixels]:
+        writer.write(part, metadata=None, software=False, **options)
+
+
+def is_promoted(page: Page) -> bool:
+    """Whether it holds floats where its file had something else."""
+    return "header" in page.details and page.pixels.dtype == np.float32 != page.details["header"].dtype
+
+
+def _about(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
+    """tifffile's options for what says how to read and show the values."""
+    tags = [*page.details.get("tags", ())]
+    tags += [(ORIENTATION, "H", 1, page.orientation, False)] if page.orientation != 1 else []
+    tags += [(XMP, "B", len(picture.xmp), picture.xmp, True)] if picture.xmp and page is picture.pages[0] else []
+    options = {"iccprofile": page.icc, "extratags": tags, "resolution": picture.dpi}
+    if header := page.details.get("header"):
+        resolution, ome = page.details["resolution"], page.details.get("ome")
+        description = ome.for_output(destination, True, is_promoted(page)) if ome else page.details["layout"]
+        options |= {
+            "resolution": resolution if all(side and all(side) for side in resolution) else None,
+            "resolutionunit": header.resolutionunit,
+            "subfiletype": header.subfiletype,
+            "description": description.encode() or None,
+        }
+    return options
+
+
+def _with_exif(plain: io.BytesIO, exif: bytes, file: BinaryIO) -> None:
+    """tifffile writes no sub-folders of tags, so tifftools copies the file with them."""
+    import tifftools
+
+    wanted = tifftools.read_tiff(io.BytesIO(exif.removeprefix(b"Exif\0\0")))["ifds"][0]["tags"]
+    contents = tifftools.read_tiff(plain)
+    contents["ifds"][0]["tags"] |= {code: wanted[code] for code in (*EXIF_TAGS, *EXIF_FOLDERS) if code in wanted}
+    tifftools.write_tiff(contents, file)
+
+
+def write_new(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """A file with the pixels, their layout, and only such metadata as any format has."""
+    pages = [page for page in picture.pages if not ("header" in page.details and page.details["header"].is_subifd)]
+    if len(pages) < len(picture.pages):
+        destination.notes.append("its reduced-size pyramid levels were not kept")
+    if picture.extras:
+        destination.notes.append(f"it had to be laid out anew, without its {', '.join(picture.extras)}")
+    header, plain = pages[0].details.get("header"), io.BytesIO()
+    big = sum(page.pixels.nbytes for page in pages) > LARGEST_CLASSIC or bool(header and header.parent.is_bigtiff)
+    with tifffile.TiffWriter(plain, bigtiff=big, byteorder=header and header.parent.byteorder, ome=False) as writer:
+        for page in pages:
+            pixels, options = coded(page, keep_depth=False)
+            write_page(writer, pixels, options | _about(page, picture, destination))
+    if picture.exif:
+        _with_exif(plain, picture.exif, file)
+    else:
+        file.write(plain.getbuffer())

@@ -1,0 +1,202 @@
+"""From a TIFF to pages."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.formats.tiff import ome, stacks
+from ttc_tools.images.formats.tiff.directories import all_pages, open_tiff, read_directories
+from ttc_tools.images.picture import ORIENTATION, Colour, Page, Picture, check_size, check_whole
+
+PHOTOMETRIC = tifffile.PHOTOMETRIC
+XMP, NO_DATA = 700, 42113
+EXIF_TAGS = (271, 272, 306, 315, 33432)  # camera, date, artist and rights
+EXIF_FOLDERS = (34665, 34853)
+_MOSAIC_PERIOD = 33421
+_MEANING = (_MOSAIC_PERIOD, 33422, NO_DATA)  # tags without which the values would be misread
+# Tags about storage, and those whose meaning `Picture` holds.
+_UNDERSTOOD = {*range(254, 267), 273, 274, *range(277, 285), 292, 293, 296, 297, 305, *range(317, 326), 330}
+_UNDERSTOOD |= {*range(338, 342), 347, *range(512, 533), 34675, XMP, *EXIF_TAGS, *EXIF_FOLDERS}
+
+
+def _exif(tiff: Any, path: Path) -> bytes | None:
+    """The camera's tags as the block that other formats hold."""
+    first, whole, block = tiff.pages.first, Image.Exif(), Image.Exif()
+    if not any(code in first.tags for code in (*EXIF_TAGS, *EXIF_FOLDERS)):
+        return None
+    whole.bigtiff, whole.endian = tiff.is_bigtiff, tiff.byteorder
+    with path.open("rb") as file, suppress(Exception):  # tools that copy tags leave pointers to nothing
+        whole.load_from_fp(file, first.offset)
+        block.update({code: whole[code] for code in EXIF_TAGS if code in whole})
+        for code in EXIF_FOLDERS:
+            if code in whole:
+                block[code] = {key: value for key, value in whole.get_ifd(code).items() if key != 40965}  # a pointer
+        return block.tobytes()
+    return None
+
+
+def _values(tiff: Any, run: list[Any], planes: int) -> np.ndarray:
+    """(frames, H, W, samples), as stored."""
+    first = run[0]
+    if first.dtype is None or first.dtype.kind not in "buif" or (first.dtype.kind != "f" and first.dtype.itemsize > 4):
+        raise TtcError(f"its values are {first.dtype or 'of an unknown type'}, which ttc does not process")
+    pixels = np.empty((len(run) * planes, *first.shape), first.dtype)
+    if planes > 1:
+        tiff.filehandle.seek(first.dataoffsets[0])
+        tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, pixels.size, out=pixels)
+    else:
+        for page, frame in zip(run, pixels, strict=True):
+            frame[...] = page.asarray()
+    return np.moveaxis(pixels.reshape(-1, *first.shaped), 1, -1).reshape(-1, *first.shaped[2:4], first.samplesperpixel)
+
+
+def _no_data(first: Any, values: np.ndarray) -> np.ndarray | None:
+    with suppress(ValueError, TypeError), np.errstate(over="ignore"):
+        fill = float(first.tags.valueof(NO_DATA))
+        if values.dtype.kind == "f" and abs(fill) > 1e38:  # the type's limit, often written with few digits
+            return np.isclose(values, fill, rtol=1e-5, atol=0)
+        return values == fill
+    return None
+
+
+def _colour(first: Any, photometric: int, samples: int, colour_samples: bool) -> Colour:
+    if photometric == PHOTOMETRIC.RGB and colour_samples and samples >= 3:
+        return "rgb"
+    if photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and samples >= 3 and first.dtype.kind == "u":
+        return "lab"
+    if photometric == PHOTOMETRIC.SEPARATED and samples >= 4:
+        return "cmyk"
+    return "grey" if samples == 1 or (samples == 2 and any(first.extrasamples)) else "channels"
+
+
+def reversed_coding(page: Page, pixels: np.ndarray) -> np.ndarray:
+    """Between stored values and a page's, where black is low and Lab's neutral is the middle. Its own inverse."""
+    photometric, top = page.details.get("photometric"), int(page.value_range[1])
+    masks = np.zeros(pixels.shape[3], pixels.dtype)
+    if photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
+        masks[0] = top
+    elif photometric == PHOTOMETRIC.CIELAB and page.colour == "lab":
+        masks[1:3] = top // 2 + 1
+    return pixels ^ masks if masks.any() else pixels
+
+
+def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Page:
+    """Consecutive pages of one kind."""
+    first, values = run[0], _values(tiff, run, members[0].planes)
+    photometric, bits = first.photometric, first.bitspersample
+    if photometric == PHOTOMETRIC.YCBCR and first.compression in (6, 7):  # the JPEG decoder gives RGB
+        photometric = PHOTOMETRIC.RGB
+    page = Page(values, _colour(first, photometric, values.shape[3], members[0].colour_samples), first.iccprofile)
+    page.no_data, page.two_level = _no_data(first, values), bits == 1
+    page.axes = {axis: tuple(at for member in members for at in member.axes[axis]) for axis in members[0].axes}
+    page.mosaic = first.tags.valueof(_MOSAIC_PERIOD, (2, 2)) if photometric == PHOTOMETRIC.CFA else None
+    page.secondary = bool(first.is_subifd or first.is_reduced or first.is_mask)
+    page.details = {
+        "offsets": [each.offset for each in run],
+        "header": first,
+        "photometric": photometric,
+        "layout": stacks.layout(first),
+        "resolution": (first.tags.valueof(282), first.tags.valueof(283)),
+        "colormap": first.colormap,
+        "alpha_hides": any(first.extrasamples[:1]),  # an unspecified sample may be infrared, say
+        "tags": [(*first.tags[code].astuple()[:4], False) for code in _MEANING if code in first.tags],
+    }
+    if photometric == PHOTOMETRIC.PALETTE and not tiff.is_imagej:  # ImageJ's palettes only tint intensities
+        palette = (first.colormap.T[: 2**bits] >> (8 if first.colormap.max() > 255 else 0)).astype(np.uint8)
+        indices = values[..., 0].astype(np.min_scalar_type(len(palette) - 1))
+        page.details |= {"palette": palette, "indices": indices}
+        page.pixels, page.colour = np.concatenate([palette[indices], values[..., 1:].astype(np.uint8)], 3), "rgb"
+        page.no_data = None if page.no_data is None else page.no_data[..., :1]
+    elif bits == 1:
+        page.pixels = values * np.uint8(255)
+    elif values.dtype.kind == "u" and bits < 8 * values.itemsize:
+        page.bits = bits
+    page.pixels = reversed_coding(page, page.pixels)
+    turned = page.turned(int(first.tags.valueof(ORIENTATION, 1)))
+    if page.no_data is not None:
+        turned.no_data = page.holding(page.no_data).turned(turned.orientation).pixels
+    return turned
+
+
+def _runs(pages: list[Any], members: dict[int, stacks.Membership]) -> list[list[Any]]:
+    # A page with a layout of its own starts a run, since a new file gets only the first of each.
+    starts = accumulate(
+        (bool(stacks.layout(page)) and page.description != before.description for before, page in pairwise(pages)),
+        initial=0,
+    )
+    keys = {
+        page.offset: (
+            start,
+            page.hash,
+            page.is_subifd,
+            member.stack,
+            [*member.axes],
+            *map(page.tags.valueof, (ORIENTATION, NO_DATA)),
+        )
+        for page, start in zip(pages, starts, strict=True)
+        for member in [members[page.offset]]
+    }
+    return [list(run) for _, run in groupby(pages, lambda page: keys[page.offset])]
+
+
+def _apply_masks(pages: list[Page]) -> None:
+    """A map may say what is no measurement in a page of its own."""
+    for mask in (page for page in pages if page.details["header"].is_mask and page.two_level):
+        for page in pages:
+            if not page.two_level and page.no_data is None and page.pixels.shape[:3] == mask.pixels.shape[:3]:
+                page.no_data = mask.pixels == 0
+
+
+def read(path: Path, max_megapixels: float) -> Picture:
+    with open_tiff(path) as tiff:
+        directories = read_directories(tiff)
+        check_whole(len(tiff.pages))
+        first = tiff.pages.first
+        if first.is_dng:
+            raise TtcError("this is camera RAW; develop it to a 16-bit TIFF first")
+        description = ome.Description.of(first.description, path)
+        found, headers = stacks.memberships(tiff, description), all_pages(tiff)
+        members = {page.offset: found.get(page.offset, stacks.Membership(-1)) for page in headers}
+        check_size(
+            sum(page.size // page.samplesperpixel * members[page.offset].planes for page in headers), max_megapixels
+        )
+        for page in headers:
+            check_whole(
+                all(
+                    at + size <= tiff.filehandle.size
+                    for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)
+                )
+            )
+        pages = [_read_run(tiff, run, [members[page.offset] for page in run]) for run in _runs(headers, members)]
+        _apply_masks(pages)
+        pages[0].details |= {"ome": description, "stamp": stamp(path)}
+        dpi = first.get_resolution(tifffile.RESUNIT.INCH) if 282 in first.tags and first.resolutionunit > 1 else None
+        packet = first.tags.valueof(XMP)
+        codes = {entry.code for directory in directories.values() for entry in directory.entries} - _UNDERSTOOD
+        if not any(
+            page.description and (page.is_imagej or page.description != stacks.layout(page)) for page in headers
+        ):
+            codes.discard(270)
+        picture = Picture(
+            pages, "TIFF", path, _exif(tiff, path), packet.encode() if isinstance(packet, str) else packet, dpi
+        )
+        # Makers' own tables give the place and type of the pixels, and ImageJ's RGB is integers only.
+        fixed = tiff.is_micromanager or tiff.is_stk or tiff.is_lsm or (tiff.is_imagej and pages[0].colour == "rgb")
+        return replace(
+            picture,
+            extras=[f"{tifffile.TIFF.TAGS.get(code, code)} tag" for code in sorted(codes)],
+            takes_floats=not (fixed or (description and description.siblings))
+            and all(page.details["photometric"] in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) for page in pages),
+        )
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    """Changes when the file does."""
+    return path.stat().st_size, path.stat().st_mtime_ns

@@ -1,0 +1,70 @@
+"""Taking out of an XMP packet its word of things that a file no longer has."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from xml.dom import minidom
+from xml.parsers.expat import ExpatError
+
+# For each thing: the properties that announce it, as namespace then name; and its role in Google's list of appendages.
+_ANNOUNCEMENTS = {
+    "clip": (r".*/camera/(MicroVideo|MotionPhoto).*", "MotionPhoto"),
+    "gain map": (r".*/(hdr-gain-map|HDRGainMap)/.*", "GainMap"),
+    "appendages": (r".*/container/Directory|.*/photos/dd/.*", ""),
+    "extension": (r".*/xmp/note/HasExtendedXMP|.*/photos/1.0/(depthmap|image|audio)/Mime", ""),
+    "signature": (r".*/dc/terms/provenance", ""),
+    "orientation": (r".*/tiff/1.0/Orientation", ""),
+}
+_HINTS = {
+    "clip": rb"MicroVideo|MotionPhoto",
+    "gain map": rb"hdr-gain-map|GainMap",
+    "appendages": rb":Directory|/photos/dd/",
+    "extension": rb"HasExtendedXMP|:Mime",
+    "signature": rb"(?s):provenance.{0,200}(c2pa|jumbf)",
+    "orientation": rb":Orientation",
+}
+EVERYTHING = tuple(_ANNOUNCEMENTS)
+
+
+def announces(packet: bytes | None, thing: str) -> bool:
+    return bool(packet and re.search(_HINTS[thing], packet))
+
+
+def _role(entry: Any) -> str:
+    found = re.search(r"Semantic(?:=.|>)(\w+)", entry.toxml())
+    return found[1] if found else ""
+
+
+def _prune(element: Any, names: re.Pattern[str], roles: set[str]) -> None:
+    def is_false(node: Any) -> bool:
+        return bool(names.fullmatch(f"{node.namespaceURI}{node.localName}"))
+
+    for attribute in list(element.attributes.values()):
+        if is_false(attribute):
+            element.removeAttributeNode(attribute)
+    for child in [node for node in element.childNodes if node.nodeType == node.ELEMENT_NODE]:
+        if is_false(child) or (child.localName == "li" and _role(child) in roles):
+            element.removeChild(child)
+            continue
+        _prune(child, names, roles)
+        if child.localName == "Directory" and [*map(_role, child.getElementsByTagNameNS("*", "li"))] == ["Primary"]:
+            element.removeChild(child)
+
+
+def without(packet: bytes, gone: Iterable[str], notes: list[str]) -> bytes | None:
+    """The same bytes if they announce none of `gone`, and None if they do and cannot be edited."""
+    announced = [_ANNOUNCEMENTS[thing] for thing in gone if announces(packet, thing)]
+    if not announced:
+        return packet
+    try:
+        document: Any = minidom.parseString(packet.strip(b"\0 \n"))
+    except ExpatError:
+        notes.append("its XMP was dropped: it is malformed, and speaks of parts that are gone")
+        return None
+    names = re.compile("|".join(pattern for pattern, _ in announced))
+    _prune(document.documentElement, names, {role for _, role in announced if role})
+    text = "".join(node.toxml() for node in document.childNodes)
+    for declaration, prefix in re.findall(r'( xmlns:([\w.-]+)="[^"]*")', text):
+        if f"{prefix}:" not in text:  # viewers take a namespace alone for the part
+            text = text.replace(declaration, "")
+    return text.encode()

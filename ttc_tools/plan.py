@@ -1,0 +1,103 @@
+"""From the files and folders that were named to each input's output."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ttc_tools import record
+from ttc_tools.errors import TtcError
+from ttc_tools.images.files import format_of
+from ttc_tools.images.folders import FORMATS, find_images, split_name
+
+Location = str | os.PathLike[str]
+
+
+def _identity(path: Path) -> str:
+    """Equal for two names that any common file system takes for one file."""
+    return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
+
+
+def _absolute(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 (links stay apart)
+
+
+@dataclass
+class Plan:
+    suffix: str  # that an output beside its input gets, such as _denoised
+    pairs: dict[str, tuple[Path, Path]] = field(default_factory=dict)  # input and output, by the input's absolute name
+    passed_over: list[Path] = field(default_factory=list)  # images in the folders, of kinds that ttc does not read
+
+    def beside(self, file: Path) -> Path:
+        stem, ending = split_name(file)
+        return file.with_name(f"{stem}{self.suffix}{ending}")
+
+    def output_of(self, file: Path, name: str) -> str:
+        """The output of the file `name` beside the input `file`, relative to that input's own output.
+
+        If that file is not in this batch, it is where a like command would put it.
+        """
+        other, folder = file.parent / name, self.pairs[_absolute(file)][1].parent
+        if _absolute(other) in self.pairs:
+            return Path(os.path.relpath(self.pairs[_absolute(other)][1], folder)).as_posix()
+        return self.beside(Path(name)).as_posix() if folder.resolve() == file.parent.resolve() else name
+
+    def mark(self, output: Path) -> str:
+        """For the record: a batch of this kind wrote a file in this place."""
+        return record.digest(self.suffix, _identity(output))
+
+    def _drop_earlier_outputs(self, given: list[Path], writes_beside: bool) -> None:
+        """A walk meets them beside their inputs, and in output folders. Only their names make them worth hashing."""
+        made = {_absolute(target) for _, target in self.pairs.values()} if writes_beside else set()
+        names = Counter(file.name for file, _ in self.pairs.values())
+        followers = {_absolute(self.beside(file)) for file, _ in self.pairs.values()}
+
+        def is_output(name: str, file: Path) -> bool:
+            if name in made or file in given:
+                return name in made
+            if name in followers or (writes_beside and split_name(file)[0].endswith(self.suffix)):
+                return bool(record.marks_of(file))
+            return names[file.name] > 1 and self.mark(file) in record.marks_of(file)
+
+        self.pairs = {name: pair for name, pair in self.pairs.items() if not is_output(name, pair[0])}
+
+    def _check_clashes(self) -> None:
+        claimed: dict[str, Path] = {}
+        sources = {os.path.realpath(file) for file, _ in self.pairs.values()}
+        for file, target in self.pairs.values():
+            if (other := claimed.setdefault(_identity(target), file)) != file:
+                raise TtcError(f"{other} and {file} would both be written to {target}; process them separately")
+            if os.path.realpath(target) in sources and os.path.realpath(target) != os.path.realpath(file):
+                raise TtcError(f"the output of {file} would replace another input, {target}")
+
+
+def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str) -> Plan:
+    """Raises TtcError if two inputs would land on one output."""
+    given, plan = [Path(name) for name in inputs], Plan(suffix)
+    out = None if output is None else Path(output)
+    single = len(given) == 1 and not given[0].is_dir()
+    is_folder = out is None or out.is_dir() or str(output).endswith(("/", os.sep))
+    if out and not is_folder and (out.suffix.lower() in FORMATS or out.is_file() or (single and out.suffix)):
+        if not single:
+            raise TtcError(f"{out} names one file, so it takes one input; for more, give a folder")
+        format_of(out)
+        return Plan(suffix, {_absolute(given[0]): (given[0], out)})
+
+    for root in given:
+        is_folder = root.is_dir()
+        within = out is not None and is_folder and root.resolve() in out.resolve().parents
+        for file in find_images(root, plan.passed_over) if is_folder else [root]:
+            if out is None:
+                target = plan.beside(file)
+            elif within and out.resolve() in file.resolve().parents:
+                continue
+            else:
+                # Several folders keep their own names, or their files could collide.
+                base = root.resolve().name if len(given) > 1 else ""
+                target = out / base / file.relative_to(root) if is_folder else out / file.name
+            plan.pairs.setdefault(_absolute(file), (file, target))
+    plan._drop_earlier_outputs(given, writes_beside=out is None)
+    plan._check_clashes()
+    return plan
