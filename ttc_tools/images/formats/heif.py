@@ -177,6 +177,7 @@ def _coded(page: Page, name: str) -> Container:
         quality=-1 if page.has_alpha else 90,
         chroma=444 if page.has_alpha else 420,
         bit_depth=bits,
+        tile_size=1024 if max(frame.shape) > 4096 else 0,  # hardware decoders take no larger picture whole
         color_primaries=primaries,
         transfer_characteristics=transfer,
         matrix_coefficients=_BT601,
@@ -215,7 +216,7 @@ def _replace_picture(container: Container, number: int, page: Page, name: str, s
     ours, theirs = container.brands.content, coded.brands.content
     brands = dict.fromkeys(text[at : at + 4] for text in (theirs, ours) for at in range(8, len(text), 4))
     brands = {brand: None for brand in brands if brand in theirs or brand not in (b"MA1B", b"MA1A", b"msf1")}
-    container.brands = Box(b"ftyp", theirs[:8] + b"".join(brands))
+    container.brands = Box(b"ftyp", ours[:8] + b"".join(brands))
 
 
 def _from_elsewhere(picture: Picture, name: str) -> Container:

@@ -42,6 +42,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
     page = pillow.decoded(image, max_megapixels)
     # Pillow does not tell. A frame's own chunk follows its 24 bytes of header.
     page.details["lossless"] = any(b"VP8L" in (part.data[:4], part.data[24:28]) for part in parts)
+    page.details["background"] = image.info.get("background", (0, 0, 0, 0))
     return pillow.described(image, [page], data, extras(parts))
 
 
@@ -50,6 +51,7 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
 
     def coded(**options: object) -> bytes:
         options |= {"lossless": page.details.get("lossless", False), "quality": 95, "exact": True}
+        options["background"] = page.details.get("background", (0, 0, 0, 0))
         return pillow.encoded(pillow.frames_of(page, destination.notes), page, "WEBP", **options)
 
     if not original:
