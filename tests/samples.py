@@ -9,13 +9,15 @@ import torch
 from PIL import Image
 from skimage import data
 
+from ttc_tools.bundles.file import sealed
 from ttc_tools.bundles.manifest import Architecture, Layer, Manifest
 from ttc_tools.model import Model
+from ttc_tools.training.events import Observer
 
 RESTORER = Architecture(3, (Layer(8, 0, 2, True), Layer(8, 2, 2, True), Layer(8, 3)), keeps_mean=True)
 TRANSLATOR = Architecture(3, (Layer(8, 4, 2, True), Layer(8, 4, 2, True), Layer(8, 3)), smooth_strides=True)
 GENERATOR = Architecture(1, (Layer(8, 4, 2), Layer(8, dense=True)), size=(6, 10))
-CLASSIC = Architecture(3, (Layer(4, 5), Layer(4, 5, 2), Layer(8, dense=True)), classic=True, size=(16, 16))
+PAPER = Architecture(3, (Layer(4, 5), Layer(4, 5, 2), Layer(8, dense=True)), kind="paper", size=(16, 16))
 
 
 @functools.cache
@@ -47,13 +49,13 @@ def folder(path, images, suffix=".png"):
 
 
 def random_model(architecture=RESTORER, task="denoise", steps=3, **fields):
-    priming = (0.05, 0.02) if task == "translate" else ()
+    priming = fields.pop("priming", (0.05, 0.02) if task == "translate" else ())
     manifest = Manifest(
         task=task, architecture=architecture, step_sizes=(0.05,) * steps, w1=(0.1,) * steps, priming=priming, **fields
     )
     chance = np.random.default_rng(0)
     tensors = {name: chance.normal(0, 0.1, shape).astype(np.float16) for name, shape in manifest.shapes().items()}
-    return Model(manifest, tensors, "cpu")
+    return Model(sealed(manifest, tensors), tensors, "cpu")
 
 
 def same_weights(first, second):
@@ -65,3 +67,17 @@ def python(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, **options
     )
+
+
+class Notes(Observer, list):
+    note = list.append
+
+
+class StopAt(Observer):
+    def __init__(self, label, after=2):
+        self.label, self.left = label, after
+
+    def progress(self, progress):
+        self.left -= progress.stage == self.label
+        if not self.left:
+            raise KeyboardInterrupt

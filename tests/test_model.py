@@ -3,7 +3,7 @@ import pytest
 import torch
 from msgspec.structs import replace
 from PIL import Image
-from samples import GENERATOR, RESTORER, TRANSLATOR, noisy, photo, psnr, random_model
+from samples import GENERATOR, PAPER, RESTORER, TRANSLATOR, noisy, photo, psnr, python, random_model
 
 import ttc_tools
 from ttc_tools import TtcError
@@ -129,7 +129,36 @@ def test_the_stored_intensity_range_applies_to_deep_images():
     assert not np.array_equal(stored, random_model().apply(image))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_gpu_gives_the_cpus_result(denoiser):
-    image = noisy(CAT) / 255
-    np.testing.assert_allclose(ttc_tools.load("denoise", "cuda").apply(image), denoiser.apply(image), atol=1e-4)
+@pytest.mark.parametrize("form", [RESTORER, TRANSLATOR, PAPER])
+def test_a_network_can_be_moved_after_it_was_used(form):
+    model, image = random_model(form), CAT[:32, :32] / 255
+    before = model.apply(image)
+    model.stack.to(torch.float64)
+    assert model.stack.push(torch.zeros(1, 3, 16, 16, dtype=torch.float64)).dtype == torch.float64
+    np.testing.assert_allclose(model.apply(image), before, atol=1e-4)
+    assert model.stack.to("meta").push(torch.zeros(1, 3, 16, 16, dtype=torch.float64, device="meta")).is_meta
+    assert model.device.type == "meta"
+
+
+def test_an_image_of_the_critics_own_size_gets_the_plain_update():
+    model, image = random_model(PAPER, "translate", priming=()), CAT[:16, :16] / np.float32(255)
+    with torch.no_grad():
+        expected = (model.stack.push(torch.from_numpy(image).permute(2, 0, 1)[None] * 2 - 1) + 1) / 2
+    np.testing.assert_allclose(model.apply(image), expected[0].permute(1, 2, 0), atol=1e-5)
+
+
+def test_loading_and_applying_change_nothing_for_the_process():
+    script = """
+import ctypes, numpy, pillow_heif, torch
+ctypes.CDLL = None
+def state():
+    options = {name: value for name, value in vars(pillow_heif.options).items() if name.isupper()}
+    return options, torch.get_rng_state().tolist(), torch.get_num_threads(), (torch.tensor(1e-30) * 1e-10).item()
+before = state()
+import ttc_tools
+pillow_heif.from_bytes("RGB;16", (64, 64), numpy.random.bytes(64 * 64 * 6)).save("a.heic", bit_depth=12)
+ttc_tools.process(ttc_tools.load("denoise", "cpu"), "a.heic")
+print(state() == before)
+"""
+    run = python("-c", script)
+    assert run.stdout == "True\n", run.stderr

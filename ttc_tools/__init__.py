@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ttc_tools.errors import TtcError
+from ttc_tools.train import train
 
 if TYPE_CHECKING:
     from ttc_tools.batch import process
     from ttc_tools.model import Model, load
-    from ttc_tools.training.session import train
 
 __version__ = "0.1.0"
 __all__ = ["Model", "TtcError", "load", "process", "train"]
 
 # Imported on first use, so that commands which need no torch start at once.
-_HOMES = {"Model": "model", "load": "model", "process": "batch", "train": "training.session"}
+_HOMES = {"Model": "model", "load": "model", "process": "batch"}
 
 
 def __getattr__(name: str) -> Any:

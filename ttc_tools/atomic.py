@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ttc_tools.errors import TtcError, reason
 
+Location = str | os.PathLike[str]
+
 
 def _draft_in(folder: Path) -> Path:
     return folder / f".ttc-{secrets.token_hex(6)}.part"

@@ -12,16 +12,16 @@ from typing import Any, Literal
 import numpy as np
 
 from ttc_tools import __version__, record
-from ttc_tools.atomic import check_writable
+from ttc_tools.atomic import Location, check_writable
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images import counts, figures
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.picture import MAX_MEGAPIXELS, Picture
-from ttc_tools.model import Model, Options, read_options
-from ttc_tools.plan import Location, Plan, make_plan
+from ttc_tools.model import Model
+from ttc_tools.plan import Plan, make_plan
+from ttc_tools.tasks.options import Options
 from ttc_tools.workers import side_by_side
 
-SUFFIXES = {"denoise": "_denoised", "translate": "_translated"}
 _SMALL_BYTES = 1e6
 
 
@@ -70,7 +70,6 @@ class Batch:
     extras: Extras = field(default_factory=Extras)
 
     def __post_init__(self) -> None:
-        self.model.check(self.options)
         if not self.max_megapixels > 0:
             raise TtcError(f"max megapixels must be above 0, not {self.max_megapixels}")
 
@@ -109,7 +108,7 @@ class Batch:
         if self.extras.residual:
             figures.write_residual(self.extras.residual, picture, result)
         if self.extras.sheet or self.extras.animation:
-            page = figures.excerpt(picture.pages[0], shrink=self.model.task == "translate")
+            page = self.model.applier.excerpt(picture.pages[0])
             steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
             figures.write_steps([figures.displayable(step) for step in steps], self.extras.sheet, self.extras.animation)
 
@@ -164,8 +163,8 @@ def process(
 
     Every file is tried. If any failed, BatchError is raised at the end, with all the outcomes.
     """
-    batch = Batch(model, read_options(options), overwrite, strip_metadata, max_megapixels)
-    plan = make_plan([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, SUFFIXES[model.task])
+    batch = Batch(model, model.read_options(options), overwrite, strip_metadata, max_megapixels)
+    plan = make_plan([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix)
     outcomes = Outcomes(batch.run(plan, list(plan.pairs.values())), plan.passed_over)
     if any(outcome.status == "failed" for outcome in outcomes):
         raise BatchError(outcomes)

@@ -1,5 +1,7 @@
 """The error type for all that a user can fix."""
 
+from importlib import import_module
+
 
 class TtcError(Exception):
     """A problem with the user's files, settings or machine. Its message is one line that names the cause."""
@@ -11,3 +13,11 @@ def reason(error: BaseException) -> str:
         return "out of memory"
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return " ".join(text.split()) or type(error).__name__
+
+
+def require(module: str, packages: str, purpose: str) -> None:
+    """Raise TtcError, with the command that mends it, if an optional module cannot be imported."""
+    try:
+        import_module(module)
+    except ImportError as error:
+        raise TtcError(f"{purpose} needs more than the basic install: pip install {packages}") from error

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ttc_tools import record
+from ttc_tools.atomic import Location
 from ttc_tools.errors import TtcError
 from ttc_tools.images.files import format_of
 from ttc_tools.images.folders import FORMATS, find_images, split_name
-
-Location = str | os.PathLike[str]
 
 
 def _identity(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""A core for each small file, so that decoding, judging and encoding leave no core idle."""
+"""A core for each small file, so that decoding, estimating and encoding leave no core idle."""
 
 import functools
 import os

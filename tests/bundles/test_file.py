@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from samples import photo, random_model
+from samples import photo, random_model, same_weights
 
 import ttc_tools
 from ttc_tools import TtcError
@@ -57,7 +58,7 @@ def test_each_kind_of_wrong_file_is_named(bundle, tmp_path):
     assert "not a ttc bundle" in refusal(tmp_path / "foreign")
     rewrite(bundle, lambda manifest: manifest["architecture"]["layers"][1].update(width=4096))
     assert "do not match its manifest" in refusal(bundle)
-    rewrite(bundle, lambda manifest: manifest.update(format_version=2, novelty=True))
+    rewrite(bundle, lambda manifest: manifest.update(format_version=3, novelty=True))
     assert "newer" in refusal(bundle)
 
 
@@ -99,3 +100,18 @@ def test_a_failed_save_leaves_the_old_bundle(bundle, monkeypatch):
         random_model(steps=1).save(bundle)
     assert bundle.read_bytes() == before
     assert list(bundle.parent.iterdir()) == [bundle]
+
+
+@pytest.mark.parametrize("name", ["paper-dense", "paper-convolutional"])
+def test_the_papers_critics_of_version_1_still_give_their_output(name):
+    model, given = ttc_tools.load(KEPT / f"{name}.safetensors", "cpu"), np.load(KEPT / "expected.npz")["input"]
+    np.testing.assert_allclose(model.apply(given), np.load(KEPT / "expected-paper.npz")[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["denoise", "translate", "generate", "paper-dense", "paper-convolutional"])
+def test_a_version_1_bundle_is_saved_whole_in_todays_format(name):
+    old = ttc_tools.load(KEPT / f"{name}.safetensors", "cpu")
+    old.save("new.safetensors")
+    new = ttc_tools.load("new.safetensors", "cpu")
+    assert same_weights(old, new)
+    assert replace(new.manifest, format_version=1, sha256=old.manifest.sha256) == old.manifest

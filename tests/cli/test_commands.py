@@ -58,8 +58,30 @@ def test_bad_applying_input_is_refused_in_one_line(refused):
     refused("no such bundle", "apply", "[red]cat.png", "--bundle", "mone")
     refused("use one of", "denoise", "[red]cat.png", "-o", "cat.doc")
     refused("generates images", "apply", "[red]cat.png", "--bundle", "mnist")
+    refused("use ttc translate", "denoise", "[red]cat.png", "--bundle", "monet")
+    refused("stroke is only for", "apply", "[red]cat.png", "--bundle", "denoise", "--stroke", 2)
     refused("two different things", "denoise", "[red]cat.png", "--residual", "[red]cat.png", "--overwrite")
     refused("cannot generate", "generate", "--bundle", "denoise")
+
+
+def test_each_command_has_its_own_options(ttc):
+    denoise, translate, apply = (ttc(command, "--help").out for command in ("denoise", "translate", "apply"))
+    for option in ("--sigma", "--residual"):
+        assert (option in denoise, option in translate, option in apply) == (True, False, True)
+    for option in ("--stroke", "--seed"):
+        assert (option in denoise, option in translate, option in apply) == (False, True, True)
+
+
+def test_only_what_uses_them_needs_the_optional_libraries(folders):
+    script = """import sys
+sys.modules.update(dict.fromkeys(["scipy", "skimage", "matplotlib"]))
+from ttc_tools.cli import main
+main()"""
+    Image.fromarray(noisy(CAT)).convert("P").save("palette.tif")
+    assert python("-c", script, "denoise", "palette.tif", "--sheet", "sheet.png").returncode == 0
+    training = ("train", "--source", folders.noisy, "--target", folders.clean, "--steps", 1, "--iterations", 3)
+    assert python("-c", script, *training, "--plain").returncode == 0
+    assert python("-c", script, "info", "monet", "--plot", "a.png").stderr.endswith("pip install matplotlib\n")
 
 
 def test_no_file_stands_in_for_the_default_bundle(ttc):

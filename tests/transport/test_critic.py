@@ -1,24 +1,26 @@
 import pytest
 import torch
 from msgspec.structs import replace
-from samples import CLASSIC, GENERATOR, RESTORER, TRANSLATOR, random_model
+from samples import GENERATOR, PAPER, RESTORER, TRANSLATOR, random_model
 
 import ttc_tools
 from ttc_tools.bundles.manifest import Architecture, Layer
-from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.stack import new_critic
 from ttc_tools.transport.tiling import blended
 
 SHARPENER = Architecture(1, (Layer(8, 6, 2, True), Layer(8, 3, 2), Layer(8, 2, 2, True)), keeps_mean=True)
 
 
-@pytest.mark.parametrize("form", [RESTORER, replace(RESTORER, blind=True), SHARPENER, TRANSLATOR, GENERATOR, CLASSIC])
+@pytest.mark.parametrize(
+    "form", [RESTORER, replace(RESTORER, estimator="blocks"), SHARPENER, TRANSLATOR, GENERATOR, PAPER]
+)
 def test_closed_form_gradient_is_autograds(form):
     torch.manual_seed(0)
-    critic = Critic(form).double()
+    critic = new_critic(form).double()
     for parameter in critic.parameters():
         parameter.data.normal_(std=0.3)
     x = torch.randn(2, form.channels, *(form.size or (16, 24)), dtype=torch.double, requires_grad=True)
-    conditions = torch.randn(2, form.conditions, dtype=torch.double) if form.blind else None
+    conditions = torch.randn(2, form.conditions, dtype=torch.double) if form.estimator else None
     (expected,) = torch.autograd.grad(critic(x, conditions).sum(), x, create_graph=True)
     with torch.no_grad():
         torch.testing.assert_close(critic.gradient(x, conditions), expected)

@@ -2,7 +2,7 @@ import math
 
 import pytest
 import torch
-from samples import CLASSIC, GENERATOR, random_model
+from samples import GENERATOR, PAPER, random_model
 
 from ttc_tools import TtcError
 from ttc_tools.bundles.manifest import Architecture, Layer
@@ -31,6 +31,6 @@ def test_densities_are_in_the_samples_own_units():
 
 def test_bundles_without_a_density_say_why():
     with pytest.raises(TtcError, match="not smooth"):
-        random_model(CLASSIC, "generate").log_density(1)
+        random_model(PAPER, "generate").log_density(1)
     with pytest.raises(TtcError, match="start from a generator"):
         random_model(GENERATOR, "generate", generator=True).log_density(1)

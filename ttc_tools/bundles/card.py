@@ -5,9 +5,8 @@ import json
 from ttc_tools.bundles.manifest import Manifest
 
 
-def model_card(manifest: Manifest, repo: str) -> str:
+def model_card(manifest: Manifest, repo: str, takes_images: bool) -> str:
     """Made from the manifest alone, which holds no path, user name or image."""
-    generates = manifest.task == "generate"
     rows = (
         f"| {n} | {w1:.4f} | {size:.4f} |"
         for n, (w1, size) in enumerate(zip(manifest.w1, manifest.step_sizes, strict=True), 1)
@@ -15,7 +14,7 @@ def model_card(manifest: Manifest, repo: str) -> str:
     lines = [
         "---",
         "library_name: ttc-tools",
-        f"pipeline_tag: {'unconditional-image-generation' if generates else 'image-to-image'}",
+        f"pipeline_tag: {'image-to-image' if takes_images else 'unconditional-image-generation'}",
         f"tags: [trust-the-critics, {manifest.task}]",
         "---",
         f"# {repo}",
@@ -23,7 +22,7 @@ def model_card(manifest: Manifest, repo: str) -> str:
         f"{manifest.steps} critics trained to {manifest.task} images by "
         "[Trust the Critics](https://arxiv.org/abs/2111.15099). With `ttc-tools` installed:",
         "",
-        f"    ttc {manifest.task} {'' if generates else 'photo.jpg '}--bundle {repo}",
+        f"    ttc {manifest.task} {'photo.jpg ' * takes_images}--bundle {repo}",
         "",
         "## Training",
         "",

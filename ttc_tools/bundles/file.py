@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ttc_tools.atomic import replacing
+from ttc_tools.bundles import version1
 from ttc_tools.bundles.manifest import FORMAT_VERSION, Manifest
 from ttc_tools.errors import TtcError, reason
 
@@ -29,7 +30,8 @@ def _digest(fields: dict[str, object], tensors: Tensors) -> str:
 
 
 def sealed(manifest: Manifest, tensors: Tensors) -> Manifest:
-    """The manifest with the hash of itself and these tensors."""
+    """The manifest as it would be written today, with the hash of itself and these tensors."""
+    manifest = msgspec.structs.replace(manifest, format_version=FORMAT_VERSION)
     return msgspec.structs.replace(manifest, sha256=_digest(msgspec.to_builtins(manifest), tensors))
 
 
@@ -40,7 +42,7 @@ def write_bundle(path: Path, manifest: Manifest, tensors: Tensors) -> None:
 
 
 def read_bundle(path: Path, name: str | None = None) -> tuple[Manifest, Tensors]:
-    """Read and verify a bundle. Shapes are checked against the header before any tensor is allocated."""
+    """Read and verify a bundle of any version. Shapes are checked against the header before any tensor is allocated."""
     name = name or str(path)
     try:
         with safe_open(path, "numpy") as file:
@@ -50,20 +52,23 @@ def read_bundle(path: Path, name: str | None = None) -> tuple[Manifest, Tensors]
             version = msgspec.json.decode(text, type=_Versioned).format_version
             if version > FORMAT_VERSION:
                 raise TtcError(f"{name} has format version {version}, newer than this ttc reads; upgrade ttc-tools")
-            manifest = msgspec.json.decode(text, type=Manifest)
+            fields = msgspec.json.decode(text)
+            manifest = msgspec.convert(version1.upgraded_fields(fields) if version == 1 else fields, Manifest)
             slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
             found = {key: tuple(part.get_shape()) for key, part in slices.items() if part.get_dtype() == "F16"}
-            if len(found) != len(slices) or found != manifest.shapes():
+            if len(found) != len(slices) or found != (version1.stored_shapes if version == 1 else Manifest.shapes)(
+                manifest
+            ):
                 raise TtcError(f"{name} is damaged: its tensors do not match its manifest")
             tensors = {key: file.get_tensor(key) for key in found}
     except SafetensorError as error:
         raise TtcError(f"{name} is truncated, or is not a safetensors file ({reason(error)})") from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError, LookupError, TypeError, ValueError) as error:
         raise TtcError(f"{name} has a damaged manifest: {reason(error)}") from error
     except OSError as error:
         raise TtcError(f"cannot read {name}: {reason(error)}") from error
-    if manifest.sha256 != _digest(msgspec.json.decode(text), tensors):
+    if manifest.sha256 != _digest(fields, tensors):
         raise TtcError(f"{name} was altered or damaged: its contents do not match its hash")
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise TtcError(f"{name} is damaged: some of its weights are not finite")
-    return manifest, tensors
+    return manifest, version1.upgraded_tensors(manifest, tensors) if version == 1 else tensors

@@ -1,7 +1,7 @@
 """Bundles on the Hugging Face Hub. This is the only code that uses the network."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,17 +10,10 @@ from huggingface_hub import errors
 
 from ttc_tools.bundles.card import model_card
 from ttc_tools.bundles.file import read_bundle
-from ttc_tools.bundles.names import is_hub_id
+from ttc_tools.bundles.ids import repo_and_revision
 from ttc_tools.errors import TtcError, reason
 
 FILE_NAME = "model.safetensors"
-
-
-def _split(hub_id: str) -> tuple[str, str | None]:
-    if not is_hub_id(hub_id):
-        raise TtcError(f"{hub_id} is not a Hub id; those look like user/repo or user/repo@revision")
-    repo, _, revision = hub_id.partition("@")
-    return repo, revision or None
 
 
 @contextmanager
@@ -50,7 +43,7 @@ def _explained(hub_id: str) -> Iterator[None]:
 
 
 def cached(hub_id: str) -> Path | None:
-    repo, revision = _split(hub_id)
+    repo, revision = repo_and_revision(hub_id)
     with _explained(hub_id):
         found = hf.try_to_load_from_cache(repo, FILE_NAME, revision=revision)
     return Path(found) if isinstance(found, str) else None
@@ -58,7 +51,7 @@ def cached(hub_id: str) -> Path | None:
 
 def pull(hub_id: str) -> Path:
     """Fetch a bundle into the cache, or bring the cached one up to date."""
-    repo, revision = _split(hub_id)
+    repo, revision = repo_and_revision(hub_id)
     with _explained(hub_id):
         # One quick request first: a download keeps retrying for half a minute when there is no network.
         hf.get_hf_file_metadata(hf.hf_hub_url(repo, FILE_NAME, revision=revision), timeout=4)
@@ -71,13 +64,13 @@ def pull(hub_id: str) -> Path:
     return path
 
 
-def push(path: Path, hub_id: str, public: bool) -> str:
+def push(path: Path, hub_id: str, public: bool, takes_images: Callable[[str], bool]) -> str:
     """Upload a bundle and its card in one commit, and return the repo's address."""
-    repo, revision = _split(hub_id)
+    repo, revision = repo_and_revision(hub_id)
     manifest, _ = read_bundle(path)
     files = {
         FILE_NAME: path.read_bytes(),
-        "README.md": model_card(manifest, repo).encode(),
+        "README.md": model_card(manifest, repo, takes_images(manifest.task)).encode(),
         "config.json": json.dumps({"library_name": "ttc-tools", "task": manifest.task}).encode(),
     }
     with _explained(hub_id):

@@ -1,17 +1,16 @@
 """What a bundle says about itself, and the tensors that this implies."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BANK_SIZE = 6  # side of a filter in a bank
 BANDS = 6  # frequency bands in a description of noise
-JUDGE_WIDTH = 64
 LATENTS = 64
 
-Task = Literal["denoise", "translate", "generate"]
 Shapes = dict[str, tuple[int, ...]]
 Side = Annotated[int, Meta(ge=1, le=1024)]
 Amount = Annotated[float, Meta(ge=0, le=1e3)]
@@ -37,10 +36,12 @@ class Architecture(Record, frozen=True):
     channels: Annotated[int, Meta(ge=1, le=4)]
     layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=16)]
     gain: Annotated[float, Meta(gt=0, le=1e3)] = 1.0  # multiplies the filters that see the image
-    classic: bool = False  # the paper's form: LeakyReLU, no skips, only the last layer is read out
+    kind: Literal["filter bank", "paper"] = "filter bank"
+    output_scale: Annotated[float, Meta(gt=0, le=1e4)] = 1.0  # multiplies what the dense layers add to u
+    repeats_edges: bool = False  # one of the paper's networks pads the image with its edge, not with zeros
     keeps_mean: bool = False  # blind to constants, so that a step moves no intensity in or out
     smooth_strides: bool = False  # strided kernels end in a 2×2 box and the grid shifts each step: no checkerboard
-    blind: bool = False  # told about each image's noise by a judge
+    estimator: Literal["blocks"] | None = None  # the network that tells the critics about each image's noise
     size: tuple[Side, Side] | None = None  # the one size that dense layers take
 
     def __post_init__(self) -> None:
@@ -53,7 +54,12 @@ class Architecture(Record, frozen=True):
                 fits = layer.kernel >= layer.stride and (layer.stride == 2 or layer.kernel % 2 == 1)
             if not fits:
                 raise ValueError(f"layer {index} is inconsistent")
-        if self.stride > 256 or (self.blind and self.channels not in (1, 3)):
+        sequential = self.size and not (self.estimator or self.keeps_mean or self.smooth_strides or self.gain != 1)
+        if (
+            self.stride > 256
+            or (self.estimator and self.channels not in (1, 3))
+            or (self.kind == "paper" and not sequential)
+        ):
             raise ValueError("the architecture is inconsistent")
 
     @property
@@ -63,7 +69,7 @@ class Architecture(Record, frozen=True):
     @property
     def conditions(self) -> int:
         """How many numbers describe the noise: its unevenness, and its share in each band of luma and chroma."""
-        return 1 + BANDS * min(self.channels, 2) if self.blind else 0
+        return 1 + BANDS * min(self.channels, 2) if self.estimator else 0
 
     @property
     def overhang(self) -> int:
@@ -76,30 +82,48 @@ class Architecture(Record, frozen=True):
                 overhang = max(overhang, scale)
         return math.ceil(overhang / scale) * scale
 
-    def critic_shapes(self) -> Shapes:
+    def inputs(self) -> Iterator[tuple[int, int, int]]:
+        """Channels, height and width going into each layer, and out of the last. Sides count only with `size`."""
+        channels, size = self.channels, self.size or (0, 0)
+        for layer in self.layers:
+            yield channels, *size
+            slack = 2 * ((layer.kernel - 1) // 2) - layer.kernel
+            height, width = (1 if layer.dense else (side + slack) // layer.stride + 1 for side in size)
+            channels, size = layer.width, (height, width)
+        yield channels, *size
+
+    def _sequential_shapes(self) -> Shapes:
+        """Modules are numbered as torch does, with the flattenings and activations between them."""
         shapes: Shapes = {}
-        inputs, size = self.channels, self.size or (0, 0)
-        for index, layer in enumerate(self.layers):
+        module = 0
+        for layer, inputs in zip((*self.layers, Layer(1, dense=True)), self.inputs(), strict=True):
+            module += layer.dense
+            taken = (math.prod(inputs),) if layer.dense else (inputs[0], layer.kernel, layer.kernel)
+            shapes |= {f"network.{module}.weight": (layer.width, *taken), f"network.{module}.bias": (layer.width,)}
+            module += 2
+        return shapes
+
+    def critic_shapes(self) -> Shapes:
+        if self.kind == "paper":
+            return self._sequential_shapes()
+        shapes: Shapes = {}
+        for index, (layer, (channels, *size)) in enumerate(zip(self.layers, self.inputs(), strict=False)):
             if layer.kernel or layer.dense:
                 side = layer.kernel - (self.smooth_strides and layer.stride == 2)
-                shapes[f"weight{index}"] = (layer.width, inputs, *(size if layer.dense else (side, side)))
+                shapes[f"weight{index}"] = (layer.width, channels, *(size if layer.dense else (side, side)))
                 shapes[f"bias{index}"] = (layer.width,)
-                if self.blind:
+                if self.estimator:
                     shapes[f"bias_by_noise{index}"] = (layer.width, self.conditions)
             if layer.bank:
                 shapes[f"filters{index}"] = (layer.width, self.channels, BANK_SIZE, BANK_SIZE)
                 shapes[f"floor{index}"] = (layer.width,)
-                if self.blind:
+                if self.estimator:
                     shapes[f"floor_by_noise{index}"] = (layer.width, self.conditions)
-            if not self.classic or index == len(self.layers) - 1:
-                shapes[f"readout{index}"] = (layer.width,)
-            slack = 2 * ((layer.kernel - 1) // 2) - layer.kernel
-            height, width = (1 if layer.dense else (side + slack) // layer.stride + 1 for side in size)
-            inputs, size = layer.width, (height, width)
+            shapes[f"readout{index}"] = (layer.width,)
         return shapes
 
-    def judge_shapes(self) -> Shapes:
-        features, width = BANDS * self.channels + 4, JUDGE_WIDTH
+    def estimator_shapes(self) -> Shapes:
+        features, width = BANDS * self.channels + 4, 64
         sizes = [
             (width, features),
             (width + 1, width),
@@ -120,12 +144,12 @@ class Manifest(Record, frozen=True, kw_only=True):
     """Everything in a bundle but its tensors. It holds no paths."""
 
     format_version: int = FORMAT_VERSION
-    task: Task
+    task: Annotated[str, Meta(pattern="^[a-z]{1,32}$")]
     architecture: Architecture
     step_sizes: Annotated[tuple[Amount, ...], Meta(min_length=1, max_length=1000)]
     w1: tuple[float, ...]  # per pixel, before each step
     held_out_w1: tuple[float, ...] = ()
-    phases: tuple[Literal["harvest", "judge", "transport", "refine"], ...] = ("transport",)
+    phases: tuple[Literal["harvest", "estimator", "transport", "refine"], ...] = ("transport",)
     intensity: tuple[float, float] = (0.0, 1.0)  # the part of a deep file's nominal range that was trained on
     priming: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # noise before a translation, by octave
     generator: bool = False  # samples start from an untrained generator, not from normal noise
@@ -137,15 +161,6 @@ class Manifest(Record, frozen=True, kw_only=True):
             raise ValueError("it needs one W₁ for each step")
         if not self.intensity[0] < self.intensity[1]:
             raise ValueError("its intensity range is empty")
-        generates = self.task == "generate"
-        if (
-            (self.architecture.size is None)
-            if generates
-            else (self.generator or self.architecture.channels not in (1, 3))
-        ):
-            raise ValueError("its architecture does not suit its task")
-        if self.architecture.blind and self.task != "denoise":
-            raise ValueError("only denoisers judge noise")
 
     @property
     def steps(self) -> int:
@@ -154,8 +169,8 @@ class Manifest(Record, frozen=True, kw_only=True):
     def shapes(self) -> Shapes:
         """The name and shape of every tensor in the file."""
         parts = dict.fromkeys((f"critics.{step}" for step in range(self.steps)), self.architecture.critic_shapes())
-        if self.architecture.blind:
-            parts["judge"] = self.architecture.judge_shapes()
+        if self.architecture.estimator:
+            parts["estimator"] = self.architecture.estimator_shapes()
         if self.generator:
             parts["generator"] = self.architecture.generator_shapes()
         return {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}

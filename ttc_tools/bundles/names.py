@@ -1,12 +1,10 @@
 """From what the user calls a bundle to a file on disk."""
 
 import os
-import re
 from pathlib import Path
 
+from ttc_tools.bundles.ids import is_hub_id
 from ttc_tools.errors import TtcError
-
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 
 
 def built_in() -> dict[str, Path]:
@@ -14,10 +12,6 @@ def built_in() -> dict[str, Path]:
     here = Path(__file__).parent
     folder = here / "built_in" if (here / "built_in").is_dir() else here.parents[1] / "models"
     return {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
-
-
-def is_hub_id(name: str) -> bool:
-    return bool(_HUB_ID.fullmatch(name)) and not name.endswith(".safetensors")
 
 
 def locate(bundle: str | os.PathLike[str]) -> Path:

@@ -1,24 +1,22 @@
 """The `ttc` command: options, progress and exit codes. Commands import what they need when they run."""
 
-import logging
-import os
 import sys
-import warnings
 from typing import Annotated
 
 import typer
 
 from ttc_tools import __version__
-from ttc_tools.cli import applying, bundles, evaluating, generating, training
+from ttc_tools.cli import applying, bundles, evaluating, generating, training, tuning
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError, reason
+from ttc_tools.tasks import image_tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("denoise")(applying.command("denoise", "Remove noise from images, with no settings needed."))
-app.command("translate")(applying.command("monet", "Repaint images in another style: Monet's, or a bundle's."))
-app.command("apply")(applying.command(None, "Apply any bundle to images."))
+for task in image_tasks():
+    app.command(task.name)(applying.command(task))
+app.command("apply")(applying.command(None))
 app.command("train")(training.train)
-app.command("generate")(generating.generate)
+app.command(generating.TASK.name, help=generating.TASK.summary)(generating.generate)
 app.command("eval")(evaluating.evaluate)
 app.command("list")(bundles.list_bundles)
 app.command("info")(bundles.info)
@@ -40,12 +38,8 @@ def _root(
 
 
 def main() -> None:
-    # What the libraries would add is either said in our own words or of no use to the user.
-    if not sys.warnoptions:
-        warnings.simplefilter("ignore")
-    for library in ("tifffile", "imagecodecs", "tifftools"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    tuning.quieten_libraries()
+    tuning.keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -1,11 +1,13 @@
-"""`ttc denoise`, `ttc translate` and `ttc apply`."""
+"""`ttc apply`, and the command of each task that takes images."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -13,60 +15,71 @@ from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
 from ttc_tools.cli.output import progress, result, say
 from ttc_tools.errors import TtcError
+from ttc_tools.tasks import Task, image_tasks
 
 if TYPE_CHECKING:
     from ttc_tools.batch import Batch, Outcome
     from ttc_tools.plan import Plan
 
+_FOR_RESTORING = {"residual": "Also write what was removed; exact in a TIFF."}
 
-def command(default_bundle: str | None, summary: str) -> Callable[..., None]:
+
+def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
+    found: dict[str, tuple[Any, Any]] = {}
+    for field in (field for task in tasks for field in fields(task.options)):
+        if command_line := field.metadata["command_line"]:
+            found[field.name] = Annotated[field.type, Option(**command_line)], field.default
+    if any(task.restores for task in tasks):
+        found |= {name: (Annotated[Path | None, Option(help=text)], None) for name, text in _FOR_RESTORING.items()}
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return [inspect.Parameter(name, keyword, annotation=kind, default=value) for name, (kind, value) in found.items()]
+
+
+def command(task: Task | None) -> Callable[..., None]:
+    """With no task, it takes any bundle and every task's options."""
+
     def apply(
+        *,
         inputs: Annotated[list[Path], Argument(help="Image files or folders.")],
         output: Annotated[
             str | None, Option("--output", "-o", metavar="PATH", help="A file, or a folder to mirror into.")
         ] = None,
         bundle: options.Bundle = None,
-        steps: options.Steps = None,
-        strength: Annotated[float, Option(help="Scales the effect, from 0 (none) to 4.")] = 1.0,
-        sigma: Annotated[float | None, Option(help="Denoising: the noise's deviation out of 255, not judged.")] = None,
-        stroke: Annotated[float, Option(help="Translating: the size of the strokes, from 0.25 to 8.")] = 1.0,
-        seed: options.Seed = 0,
-        value_range: Annotated[
-            tuple[float, float] | None, Option(metavar="BLACK WHITE", help="If not the type's own, or 0 to 1.")
-        ] = None,
-        residual: Annotated[Path | None, Option(help="Also write what was removed; exact in a TIFF.")] = None,
         sheet: options.Sheet = None,
         animate: options.Animate = None,
         strip_metadata: Annotated[bool, Option("--strip-metadata", help="Drop location, EXIF, XMP and text.")] = False,
         overwrite: options.Overwrite = False,
         max_megapixels: Annotated[float, Option(help="Refuse files larger than this.")] = 500,
-        tile: Annotated[int | None, Option(help="The side of a tile; changes memory, not the result.")] = None,
         device: options.Device = "auto",
+        **own: Any,
     ) -> None:
-        model, announcement = open_model(bundle, default_bundle, device, steps)
+        model, announcement = open_model(bundle, task, device, own["steps"])
 
-        from ttc_tools.batch import SUFFIXES, Batch, Extras
+        from ttc_tools.batch import Batch, Extras
         from ttc_tools.images.folders import describe_passed_over
-        from ttc_tools.model import Options
         from ttc_tools.plan import make_plan
 
-        chosen = Options(
-            steps=steps, strength=strength, sigma=sigma, stroke=stroke, seed=seed, value_range=value_range, tile=tile
-        )
-        batch = Batch(model, chosen, overwrite, strip_metadata, max_megapixels, Extras(residual, sheet, animate))
-        plan = make_plan(inputs, output, SUFFIXES[model.task])
+        figures = {name: own.pop(name, None) for name in _FOR_RESTORING} | {"sheet": sheet}
+        extras = Extras(**figures, animation=animate)
+        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras)
+        plan = make_plan(inputs, output, model.kind.suffix)
         pairs = list(plan.pairs.values())
         if plan.passed_over:
             say(f"Note: {describe_passed_over(plan.passed_over)}.")
-        if residual or sheet or animate:
+        if extras != Extras():
             if len(pairs) != 1:
-                raise TtcError("--residual, --sheet and --animate take one input image")
-            options.check_figures([residual, sheet], animate, list(pairs[0]), overwrite)
+                name = next((name for name, path in figures.items() if path), "animate")
+                raise TtcError(f"--{name.replace('_', '-')} takes one input image")
+            options.check_figures(list(figures.values()), animate, list(pairs[0]), overwrite)
         if "TORCHELASTIC_RUN_ID" in os.environ:
             pairs = pairs[int(os.environ["RANK"]) :: int(os.environ["WORLD_SIZE"])]
         _run(batch, plan, pairs, announcement)
 
-    apply.__doc__ = summary
+    shared = list(inspect.signature(apply).parameters.values())[:-1]
+    parameters = [*shared[:3], *_own_options([task] if task else image_tasks()), *shared[3:]]
+    apply.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    apply.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    apply.__doc__ = task.summary if task else "Apply any bundle to images."
     return apply
 
 

@@ -12,6 +12,7 @@ from ttc_tools.bundles.names import built_in, locate
 from ttc_tools.cli import options
 from ttc_tools.cli.output import result, table
 from ttc_tools.errors import TtcError
+from ttc_tools.tasks import task_named
 
 Name = Annotated[str, Argument(help=options.BUNDLE_HELP)]
 HubId = Annotated[str, Argument(metavar="USER/REPO", help="A repo on the Hugging Face Hub, with @revision if need be.")]
@@ -86,4 +87,4 @@ def push(
     """Upload a bundle to the Hub, with a model card."""
     from ttc_tools.bundles import hub
 
-    result(hub.push(locate(bundle), hub_id, public))
+    result(hub.push(locate(bundle), hub_id, public, lambda task: bool(task_named(task).suffix)))

@@ -11,7 +11,7 @@ from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
 from ttc_tools.cli.output import say, table
-from ttc_tools.errors import TtcError
+from ttc_tools.errors import TtcError, require
 
 
 def evaluate(
@@ -38,16 +38,17 @@ def evaluate(
         check_writable(plot, overwrite)
     asked = [int(part) for part in steps.split(",")] if steps else []
     model, announcement = open_model(bundle, None, device, max(asked, default=None))
-    if (source is not None) + bool(degrade) != (model.task != "generate"):
+    if (source is not None) + bool(degrade) != bool(model.kind.suffix):
         raise TtcError("give either --source or --degrade; or neither, for a bundle that generates")
     stops = [model.count_steps(count) for count in asked]
 
+    require("skimage", "scikit-image", "scoring")
     from ttc_tools.evaluation.paired import evaluate_pairs, names_match
     from ttc_tools.evaluation.unpaired import evaluate_folders
 
     # A style has no right answer for a picture, and its two folders may both be numbered from 1.
-    if not degrade and (source is None or unpaired or model.task == "translate" or not names_match(source, target)):
-        if baseline or (model.task == "denoise" and not unpaired):
+    if not degrade and (source is None or unpaired or not model.kind.restores or not names_match(source, target)):
+        if baseline or (model.kind.restores and not unpaired):
             raise TtcError("PSNR needs images of the same names in both folders; --unpaired gives KID and FID")
         report = evaluate_folders(model, source, target, stops, seed)
     else:

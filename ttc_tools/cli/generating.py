@@ -10,7 +10,9 @@ from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
 from ttc_tools.cli.output import result, say
+from ttc_tools.tasks import TASKS
 
+TASK = TASKS["generate"]
 _MOST_SHOWN = 64
 
 
@@ -28,8 +30,7 @@ def generate(
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
 ) -> None:
-    """Generate images from noise: digits, or a bundle's own kind."""
-    model, announcement = open_model(bundle, "mnist", device, steps)
+    model, announcement = open_model(bundle, TASK, device, steps)
 
     import numpy as np
 

@@ -5,27 +5,30 @@ from typing import TYPE_CHECKING
 from ttc_tools.bundles.names import built_in, locate
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError
+from ttc_tools.tasks import Task, task_named
 
 if TYPE_CHECKING:
     from ttc_tools.model import Model
 
 
-def open_model(bundle: str | None, default: str | None, device: str, steps: int | None = None) -> tuple["Model", str]:
-    """The model, and a line that names it. No file can stand in for a command's default."""
+def open_model(bundle: str | None, task: Task | None, device: str, steps: int | None = None) -> tuple["Model", str]:
+    """The model, and a line that names it. With a task, only its bundles will do, and no file stands in for its own."""
     from ttc_tools.bundles.file import read_bundle
 
     if bundle is not None:
         path = locate(bundle)
-    elif default is not None:
-        bundle, path = default, built_in()[default]
+    elif task is not None:
+        bundle, path = task.default_bundle, built_in()[task.default_bundle]
     else:
         raise TtcError("give --bundle; ttc list shows the ones at hand")
-    contents = read_bundle(path, bundle)
+    manifest, tensors = read_bundle(path, bundle)
+    if task and (made_for := task_named(manifest.task)) is not task:
+        raise TtcError(f"{bundle} is made to {made_for.name} and cannot {task.name}; use ttc {made_for.name}")
 
     from ttc_tools.model import Model
     from ttc_tools.transport.devices import pick_device
 
-    model = Model(*contents, pick_device(device, say))
+    model = Model(manifest, tensors, pick_device(device, say))
     if steps is not None and steps > model.count_steps(steps):
         say(f"{bundle} has only {model.steps} steps, so all of them are applied.")
     name = f"the built-in {bundle} bundle" if path in built_in().values() else bundle

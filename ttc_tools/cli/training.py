@@ -9,8 +9,11 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+import ttc_tools
 from ttc_tools.cli import options
 from ttc_tools.cli.output import progress, result, say
+from ttc_tools.tasks import Task
+from ttc_tools.train import checkpoint_path
 
 
 def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None) -> Path:
@@ -21,8 +24,8 @@ def _default_output(source: Path | None, target: Path | None, degrade: list[str]
     return Path(f"{start}-to-{name(target or Path())}.safetensors")
 
 
-def _command_for(task: str, output: Path) -> str:
-    words = ["ttc", task, *([] if task == "generate" else ["IMAGE"]), "--bundle", str(output)]
+def _command_for(task: Task, output: Path) -> str:
+    words = ["ttc", task.name, *(["IMAGE"] if task.suffix else []), "--bundle", str(output)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
@@ -34,8 +37,13 @@ def train(
     degrade: options.Degrade = None,
     minutes: Annotated[float | None, Option(help="The time for the whole run, from 0.3. Default: 10.")] = None,
     steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 30 to translate.")] = None,
-    plain: Annotated[bool, Option("--plain", help="The published method alone.")] = False,
+    plain: Annotated[
+        bool, Option("--plain", help="The paper's objective and steps, with ttc's critics and optimiser.")
+    ] = False,
     preset: Annotated[str, Option(help="default, or paper for the paper's critics and settings.")] = "default",
+    size: Annotated[
+        str, Option(help="small, or large for a GPU: larger batches, more patches, a wider denoiser.")
+    ] = "small",
     resume: Annotated[
         bool, Option("--resume", help="Go on with a stopped run, or add steps to a finished one.")
     ] = False,
@@ -59,8 +67,6 @@ def train(
     import numpy as np
 
     from ttc_tools.images.figures import grid, write_image
-    from ttc_tools.training import session
-    from ttc_tools.training.checkpoint import checkpoint_path
     from ttc_tools.training.events import Observer, Progress
 
     preview_path = path.with_name(f"{path.stem}.preview.png")
@@ -83,10 +89,10 @@ def train(
 
     try:
         with progress() as show:
-            model = session.train(**arguments, observer=Console(), started=started)
+            model = ttc_tools.train(**arguments, observer=Console(), started=started)
     except KeyboardInterrupt:
         say("Stopped. The same command with --resume goes on." if checkpoint_path(path).exists() else "Stopped.")
         raise Exit(130) from None
     if os.environ.get("RANK", "0") == "0":
         say(f"Saved {path}. To use it:")
-        result(_command_for(model.task, path))
+        result(_command_for(model.kind, path))

@@ -14,9 +14,9 @@ _RATE = 0.1
 @torch.no_grad()
 def regularised(model: Model, page: Page, noise: float) -> Page:
     """Descend ½‖x − x₀‖² + η u₀(x) from x₀. `noise`, which gives η, is the deviation on the scale of 0 to 1."""
-    if model.task != "denoise" or model.manifest.phases != ("transport",):
+    if not model.kind.restores or model.manifest.phases != ("transport",):
         raise TtcError("the baseline needs a denoiser trained with --plain, whose first critic is an unrefined one")
-    stack, scale = model.stack, model.scale_for(page)
+    stack, scale = model.stack, model.applier.scale_for(page, model.read_options({}))
     if not stack.step_sizes[0]:
         raise TtcError("the baseline needs a first critic that tells the two sides apart, and this one's W₁ is 0")
     low, high = page.value_range
@@ -25,7 +25,7 @@ def regularised(model: Model, page: Page, noise: float) -> Page:
     for group in page.groups(stack.architecture.channels == 1):
         for place in group:
             plane = page.pixels[place]
-            x = start = with_channels(scale.tensor(plane).to(model.device), stack.architecture.channels)
+            x = start = with_channels(stack.placed(scale.tensor(plane)), stack.architecture.channels)
             for iteration in range(_ITERATIONS):
                 gradient = (x - stack.step(0, x, tile=512)) / stack.step_sizes[0]
                 x = x - _RATE * (1 - iteration / _ITERATIONS) * (x - start + weight * gradient)

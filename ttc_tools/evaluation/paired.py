@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from ttc_tools.engine.pools import reseed
 from ttc_tools.errors import TtcError
 from ttc_tools.evaluation.baseline import regularised
 from ttc_tools.evaluation.report import Report
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
 from ttc_tools.images.picture import Page
-from ttc_tools.model import Model, Options
-from ttc_tools.training.degradations import parse_degradation
-from ttc_tools.training.pools import reseed
+from ttc_tools.model import Model
+from ttc_tools.tasks.denoise.degradations import parse_degradation
 from ttc_tools.transport.pixels import Scale
 
 _PERFECT = 100.0  # dB, for equal images: JSON has no infinity
@@ -92,7 +92,7 @@ def evaluate_pairs(
     scores = []
     for spoiled, clean in pairs:
         results = [regularised(model, spoiled, float((_values(spoiled) - _values(clean)).std()))] if baseline else []
-        results = model.render(spoiled, stops, Options(seed=seed)) + results
+        results = model.render(spoiled, stops, model.read_options({"seed": seed})) + results
         scores.append([_scores(result, clean) for result in results])
     means = [{"psnr": psnr, "ssim": similarity} for psnr, similarity in np.mean(scores, 0).tolist()]
     rows = [{"step": stop} | mean for stop, mean in zip(stops, means, strict=False)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ttc_tools.atomic import replacing
-from ttc_tools.errors import TtcError
+from ttc_tools.errors import TtcError, require
 
 LABELS = {
     "psnr": "PSNR (dB)",
@@ -32,6 +32,7 @@ class Report:
 def check_plot(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise TtcError(f"cannot plot to {path}: use .png, .svg or .pdf")
+    require("matplotlib", "matplotlib", "plotting")
 
 
 def plot_by_step(path: Path, steps: Sequence[float], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from skimage.color import rgb2gray
 from torch import Tensor
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, reason, require
 from ttc_tools.evaluation.paired import ssim
 from ttc_tools.evaluation.report import Report
 from ttc_tools.images.figures import displayable
@@ -18,7 +18,7 @@ from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
 from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import Page
-from ttc_tools.model import Model, Options
+from ttc_tools.model import Model
 
 FEATURES = "timm/inception_v3.tv_in1k"
 
@@ -65,17 +65,15 @@ def _results(model: Model, sources: list[Path], count: int, stops: list[int], se
             yield [page_of(image) for image in path.numpy()]
     for index, file in enumerate(sources):
         # One seed for all would give every image the same texture, which these scores would notice.
-        yield model.render(read_picture(file).pages[0], stops, Options(seed=seed + index))
+        yield model.render(read_picture(file).pages[0], stops, model.read_options({"seed": seed + index}))
 
 
 def evaluate_folders(
     model: Model, source: Path | None, target: Path, stops: Iterable[int] = (), seed: int = 0
 ) -> Report:
     """Scores against `target`, before any step and after each number in `stops`. A generator needs no `source`."""
-    try:
-        import timm, torchmetrics  # noqa: E401, F401, I001
-    except ImportError as error:
-        raise TtcError("KID and FID need extra packages: pip install timm torchmetrics") from error
+    for module in ("timm", "torchmetrics"):
+        require(module, "timm torchmetrics", "scoring by KID and FID")
     stops = sorted({0, *(stops or [model.steps])})
     sources, targets = find_images(source) if source else [], find_images(target)
     if 1 in (len(sources), len(targets)):

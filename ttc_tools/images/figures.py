@@ -23,15 +23,16 @@ def displayable(page: Page) -> np.ndarray:
     return page.pixels[0][..., [0, 1, 2] if page.colour == "rgb" else [0, 0, 0]]
 
 
-def excerpt(page: Page, shrink: bool) -> Page:
-    """Little enough to show many times over: the whole picture reduced, or its middle pixel for pixel."""
+def reduced(page: Page) -> Page:
+    """The whole picture, small enough to show many times over."""
+    image = Image.fromarray(displayable(page))
+    factor = min(1, _EXCERPT / (image.width * image.height) ** 0.5)
+    return page_of(image.resize([max(round(side * factor), 1) for side in image.size], Image.Resampling.BICUBIC))
+
+
+def middle_of(page: Page) -> Page:
+    """As little of the picture, pixel for pixel."""
     height, width = page.pixels.shape[1:3]
-    if shrink:
-        image = Image.fromarray(displayable(page))
-        factor = min(1, _EXCERPT / (height * width) ** 0.5)
-        return page_of(
-            image.resize((max(round(width * factor), 1), max(round(height * factor), 1)), Image.Resampling.BICUBIC)
-        )
     top, left = (max(side - _EXCERPT, 0) // 2 for side in (height, width))
     middle = np.s_[:1, top : top + _EXCERPT, left : left + _EXCERPT]
     return replace(

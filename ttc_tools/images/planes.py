@@ -36,7 +36,9 @@ class Planes:
     away. With `spare_flat`, labels and masks are left out.
     """
 
-    def __init__(self, page: Page, results: int, *, split_colours: bool, measured: bool, spare_flat: bool) -> None:
+    def __init__(
+        self, page: Page, results: int, *, split_colours: bool = False, measured: bool = False, spare_flat: bool = False
+    ) -> None:
         self._page, self._measured, self._spare_flat, self._notes = page, measured, spare_flat, list(page.notes)
         self._places = [] if page.two_level else list(page.groups(split_colours))
         if page.two_level:

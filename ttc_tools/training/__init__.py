@@ -1,1 +1,1 @@
-"""Training: settings, data, fitting critics, refining and checkpoints. Nothing here prints."""
+"""What a training run is given, and how it reports: settings, images and events."""

@@ -1,4 +1,4 @@
-"""A folder as a bounded bank of patches, whatever its size."""
+"""A folder as a bounded number of patches, whatever its size."""
 
 import hashlib
 import math
@@ -32,6 +32,9 @@ class Corpus:
     eight_bit: bool = True
     jpeg_quality: int | None = None
 
+    def side(self, held_out: bool) -> Tensor:
+        return self.held_out if held_out else self.patches
+
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Corpus":
         return replace(self, patches=change(self.patches), held_out=change(self.held_out))
 
@@ -42,7 +45,7 @@ class Cutting:
 
     side: int
     smallest: int  # images with a shorter side are left out
-    pixels: int  # in the whole bank
+    pixels: int  # in all the patches
     decoded: float  # pixels to decode, at most: large files would use up the run's time
     shrink_to: int | None = None  # larger images are first reduced to this shorter side
     zooms: tuple[float, ...] = (1.0,)  # image pixels to a patch pixel, drawn for each patch
@@ -86,12 +89,12 @@ def _jpeg_quality(tables: dict[int, list[int]]) -> int:
 
 
 def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None]) -> Corpus:
-    """One image is decoded at a time, and a folder with more images than the bank has patches is sampled."""
+    """One image is decoded at a time, and a folder with more images than there are patches is sampled."""
     passed_over: list[Path] = []
     files, chance = find_images(folder, passed_over), random.Random(seed)
     chance.shuffle(files)
     capacity, budget = cutting.pixels // cutting.side**2, cutting.decoded
-    bank = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
+    patches = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
     owners: list[int] = []  # the image that each patch is from
     deep: list[bool] = []
     skipped: list[str] = []
@@ -119,7 +122,7 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
             # Beyond four times its area, more patches only repeat the image.
             count = min(share // len(planes), math.ceil(4 * plane.shape[0] * plane.shape[1] / cutting.side**2))
             for patch in _cut(plane, Scale.between(*page.value_range), cutting, count, chance):
-                bank[len(owners)] = patch
+                patches[len(owners)] = patch
                 owners.append(qualities.total())
                 deep.append(plane.dtype != np.uint8)
         tables = picture.pages[0].details.get("qtables")
@@ -129,18 +132,18 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
     for problem in [*skipped, *([describe_passed_over(passed_over)] if passed_over else [])]:
         warn(f"Skipped: {problem}")
 
-    bank, intensity = bank[: len(owners)], (0.0, 1.0)
-    if all(torch.equal(part[:, 0], part[:, 1]) and torch.equal(part[:, 0], part[:, 2]) for part in bank.split(64)):
-        bank = with_channels(bank, 1)
+    patches, intensity = patches[: len(owners)], (0.0, 1.0)
+    if all(torch.equal(part[:, 0], part[:, 1]) and torch.equal(part[:, 0], part[:, 2]) for part in patches.split(64)):
+        patches = with_channels(patches, 1)
     if any(deep):  # deep files seldom fill their range: 12 bits in 16, or floats in photons
         rows = [row for row, is_deep in enumerate(deep) if is_deep]
-        low, high = np.quantile(bank[:, :, ::5, ::5][rows].double().numpy(), [0.0005, 0.9995])
+        low, high = np.quantile(patches[:, :, ::5, ::5][rows].double().numpy(), [0.0005, 0.9995])
         if high > low:
             intensity = (float(low + 1) / 2, float(high + 1) / 2)
             for row in rows:
-                bank[row].sub_((low + high) / 2).mul_(2 / (high - low))
+                patches[row].sub_((low + high) / 2).mul_(2 / (high - low))
     # The images are in random order, so the last ones are a fair sample.
     images = qualities.total()
-    kept = owners.index(images - math.ceil(images / _HELD_OUT_EVERY)) or math.ceil(len(bank) * 0.9)
-    held_out = bank[kept:] if kept < len(bank) else bank
-    return Corpus(bank[:kept], held_out, intensity, not any(deep), qualities.most_common(1)[0][0])
+    kept = owners.index(images - math.ceil(images / _HELD_OUT_EVERY)) or math.ceil(len(patches) * 0.9)
+    held_out = patches[kept:] if kept < len(patches) else patches
+    return Corpus(patches[:kept], held_out, intensity, not any(deep), qualities.most_common(1)[0][0])

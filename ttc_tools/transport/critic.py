@@ -1,241 +1,28 @@
-"""A critic u and its gradient in closed form: one class for every architecture."""
-
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+"""What every critic offers."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from ttc_tools.bundles.manifest import BANK_SIZE, Architecture
-from ttc_tools.transport.weights import Weights
-
-_LEAK = 0.1
-_BANK_PADDING = BANK_SIZE // 2 - 1
+from ttc_tools.bundles.manifest import Architecture
 
 
-def colour_basis(channels: int) -> Tensor:
-    """Orthonormal rows: luma, then the two opponent colours."""
-    return F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels], dim=1)
-
-
-def cosine_basis(size: int) -> Tensor:
-    at = torch.arange(size)
-    return F.normalize(torch.cos(math.pi * (at + 0.5) * at[:, None] / size), dim=1)
-
-
-def _cosine_filters(count: int, channels: int) -> Tensor:
-    """The lowest non-constant cosine filters; luma gets finer ones than chroma."""
-    waves, colours = cosine_basis(BANK_SIZE), colour_basis(channels)
-    order = [(c, i, j) for c in range(channels) for i in range(BANK_SIZE) for j in range(BANK_SIZE) if i + j]
-    order.sort(key=lambda index: (index[1] + index[2]) * (1.7 if index[0] else 1))
-    filters = torch.stack([colours[c, :, None, None] * waves[i, :, None] * waves[j] for c, i, j in order])[:count]
-    mixtures = torch.randn(count - len(filters), len(filters)) / math.sqrt(len(filters))
-    return torch.cat([filters, torch.tensordot(mixtures, filters, 1)])
-
-
-def _zero_mean(kernel: Tensor) -> Tensor:
-    return kernel - kernel.mean((2, 3), keepdim=True)
-
-
-def _laid_out(kernel: Tensor) -> Tensor:
-    """Channels last is quickest, but MPS can give wrong results for weights that are not plainly contiguous."""
-    return kernel.contiguous(memory_format=torch.contiguous_format if kernel.is_mps else torch.channels_last)
-
-
-def _spent(tensor: Tensor) -> Tensor | None:
-    """Memory to write a result into, unless autograd may want what is in it. This keeps a tile in the cache."""
-    return None if torch.is_grad_enabled() else tensor
-
-
-def _cells(image: Tensor, padding: int) -> Tensor:
-    """2×2 cells as channels. Convolving them is convolving at stride 2, and the transpose is many times quicker.
-
-    The edge is repeated, since zeros around an image would look like an edge in it.
-    """
-    return F.pixel_unshuffle(F.pad(image, [padding] * 4, mode="replicate"), 2)
-
-
-def _unpadded(gradient: Tensor, padding: int) -> Tensor:
-    """The transpose of repeating the edge."""
-    inside = gradient[..., padding : gradient.shape[2] - padding, padding : gradient.shape[3] - padding]
-    return torch.ops.aten.replication_pad2d_backward(gradient, inside.detach(), [padding] * 4)
-
-
-def _plus_enlarged(fine: Tensor, coarse: Tensor | None) -> Tensor:
-    if coarse is None:
-        return fine
-    factor = fine.shape[2] // coarse.shape[2]
-    # Whole rows at a time: with three channels, F.interpolate takes ten times as long.
-    rows = torch.stack([coarse.movedim(1, -1)] * factor, 3).flatten(2, 3)
-    return (fine.movedim(1, -1).unflatten(1, (-1, factor)) + rows[:, :, None]).flatten(1, 2).movedim(-1, 1)
-
-
-@dataclass
-class _Kernels:
-    """A layer's weights in the form that the convolutions take."""
-
-    scale: int  # image pixels to one of this layer's
-    padding: int
-    skip: bool
-    on_cells: bool
-    convolution: Tensor | None = None
-    bank: Tensor | None = None
-    readout: Tensor | None = None
-
-
-@dataclass
-class _Trace:
-    """What the gradient needs from a layer's forward pass."""
-
-    input_shape: torch.Size
-    activation: Tensor | None = None
-    gate: Tensor | None = None
-    bank_slope: Tensor | None = None
-
-
-class Critic(Weights):
-    """A sum over layers and positions, so that its gradient does not depend on the image's size.
-
-    Images are NCHW, with sides that are multiples of the architecture's stride. The gradient is built from ordinary
-    operations: it needs no autograd to apply, and only first derivatives to train.
-    """
+class Critic(nn.Module):
+    """u: NCHW images to one number each. It is scaled so that a slope of 1 is a gradient of root mean square 1."""
 
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture.critic_shapes())
+        super().__init__()
         self.architecture = architecture
-        self._kept: list[_Kernels] | None = None
 
-    @torch.no_grad()
     def initialise(self) -> None:
-        self.randomise()
-        for index, layer in enumerate(self.architecture.layers):
-            if layer.bank:
-                self[f"filters{index}"].copy_(_cosine_filters(layer.width, self.architecture.channels) / 2)
-                if self.architecture.keeps_mean:  # a restorer starts as a mild smoother
-                    self[f"readout{index}"].fill_(2 / layer.width / (index + 1))
-        if self.architecture.classic:
-            self[f"readout{len(self.architecture.layers) - 1}"].normal_(std=0.01)
-
-    def freeze(self) -> None:
-        """Promise that weights and device are final, so that the kernels are worked out only once."""
-        self.requires_grad_(False)
-        self._kept = self._kernels()
-
-    def _kernels(self) -> list[_Kernels]:
-        form, scale, inputs, layers = self.architecture, 1, 0, []
-        for index, layer in enumerate(form.layers):
-            scale *= layer.stride
-            skip = not form.classic and not layer.dense and layer.stride == 1 and layer.width == inputs
-            on_cells = index == 0 and form.size is None and layer.stride == 2 and layer.kernel % 2 == 0
-            kernels = _Kernels(scale, max(layer.kernel - 1, 0) // 2, skip, on_cells)
-            if layer.kernel or layer.dense:
-                weight = self[f"weight{index}"]
-                if index == 0:
-                    weight = form.gain * (_zero_mean(weight) if form.keeps_mean else weight)
-                if form.smooth_strides and layer.stride == 2:
-                    weight = F.avg_pool2d(F.pad(weight, [1] * 4), 2, stride=1)
-                if on_cells:
-                    weight = F.pixel_unshuffle(weight, 2)
-                kernels.convolution = _laid_out(weight)
-            if layer.bank:
-                bank = F.pixel_unshuffle(_zero_mean(self[f"filters{index}"]) * (2 * form.gain * scale), 2)
-                kernels.bank = _laid_out(bank)
-            if not form.classic or index == len(form.layers) - 1:
-                kernels.readout = self[f"readout{index}"][:, None, None] * (1 if form.classic else max(scale / 2, 1))
-            layers.append(kernels)
-            inputs = layer.width
-        return layers
-
-    def _by_noise(self, name: str, index: int, conditions: Tensor | None) -> Tensor:
-        value = self[f"{name}{index}"]
-        if conditions is not None:
-            value = F.linear(conditions, self[f"{name}_by_noise{index}"], value)
-        return value[..., None, None]
-
-    def _convolve(self, index: int, kernels: _Kernels, inputs: Tensor) -> Tensor:
-        assert kernels.convolution is not None
-        if kernels.on_cells:
-            return F.conv2d(_cells(inputs, kernels.padding), kernels.convolution)
-        stride = self.architecture.layers[index].stride
-        if index == 0 and kernels.padding:
-            return F.conv2d(F.pad(inputs, [kernels.padding] * 4, mode="replicate"), kernels.convolution, None, stride)
-        return F.conv2d(inputs, kernels.convolution, None, stride, kernels.padding)
-
-    def _transpose(self, index: int, kernels: _Kernels, local: Tensor, shape: torch.Size) -> Tensor:
-        kernel, padding, layer = kernels.convolution, kernels.padding, self.architecture.layers[index]
-        assert kernel is not None
-        if kernels.on_cells:
-            return _unpadded(F.pixel_shuffle(F.conv_transpose2d(local, kernel), 2), padding)
-        if layer.dense:
-            return (local.flatten(1) @ kernel.flatten(1)).reshape(shape)
-        spare = [(side + 2 * padding - layer.kernel) % layer.stride for side in shape[2:]]
-        if index == 0 and padding:
-            return _unpadded(F.conv_transpose2d(local, kernel, None, layer.stride, 0, spare), padding)
-        return F.conv_transpose2d(local, kernel, None, layer.stride, padding, spare)
-
-    def _run(self, x: Tensor, conditions: Tensor | None) -> Iterator[tuple[Tensor, _Kernels, _Trace]]:
-        """Each layer's outputs, with what the gradient needs of it."""
-        hidden = pooled = x.contiguous(memory_format=torch.channels_last)
-        for index, kernels in enumerate(self._kept or self._kernels()):
-            trace = _Trace(hidden.shape)
-            if kernels.convolution is not None:
-                response = self._convolve(index, kernels, hidden).add_(self._by_noise("bias", index, conditions))
-                if self.architecture.classic:
-                    trace.activation = F.leaky_relu(response, _LEAK)
-                else:
-                    trace.gate = response.sigmoid()
-                    trace.activation = torch.mul(response, trace.gate, out=_spent(response))
-                hidden = torch.add(hidden, trace.activation) if kernels.skip else trace.activation
-            if kernels.bank is not None:
-                if (factor := pooled.shape[2] * kernels.scale // (2 * x.shape[2])) > 1:
-                    pooled = F.avg_pool2d(pooled, factor)
-                response = F.conv2d(_cells(pooled, _BANK_PADDING), kernels.bank)
-                energy = torch.addcmul(self._by_noise("floor", index, conditions).exp(), response, response)
-                trace.bank_slope = torch.div(response, energy, out=_spent(response))
-                energy = torch.log(energy, out=_spent(energy))
-                hidden = energy if kernels.convolution is None else energy.add_(hidden)
-            yield hidden, kernels, trace
+        """Draw the weights that training starts from."""
+        raise NotImplementedError
 
     def forward(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
-        """u(x), one number for each image."""
-        terms = [
-            (outputs.sum((2, 3)) * kernels.readout.flatten()).sum(1)
-            for outputs, kernels, _ in self._run(x, conditions)
-            if kernels.readout is not None
-        ]
-        return torch.stack(terms).sum(0)
+        raise NotImplementedError
 
-    def gradient(self, x: Tensor, conditions: Tensor | None = None, terms: tuple[slice, slice] | None = None) -> Tensor:
-        """∇u(x), of the same shape as x. With `terms`, only of u's terms in those rows and columns."""
-        tape = [(kernels, trace) for _, kernels, trace in self._run(x, conditions)]
-        upstream: Tensor | None = None  # the derivative by the current layer's outputs
-        total: Tensor | None = None  # the derivative by the image, at the finest scale so far
-        while tape:
-            kernels, trace = tape.pop()
-            if kernels.readout is not None and terms is not None:
-                if upstream is None:
-                    size = [side // kernels.scale for side in x.shape[2:]]
-                    upstream = x.new_zeros(len(x), *size, len(kernels.readout)).movedim(-1, 1)
-                rows, columns = (slice(span.start // kernels.scale, span.stop // kernels.scale) for span in terms)
-                upstream[..., rows, columns] += kernels.readout
-            elif kernels.readout is not None:
-                upstream = kernels.readout if upstream is None else upstream.add_(kernels.readout)
-            assert upstream is not None
-            if kernels.bank is not None and trace.bank_slope is not None:
-                local = torch.mul(trace.bank_slope, upstream, out=_spent(trace.bank_slope))
-                cells = F.conv_transpose2d(local, kernels.bank * (8 / kernels.scale**2))
-                total = _plus_enlarged(_unpadded(F.pixel_shuffle(cells, 2), _BANK_PADDING), total)
-            if trace.activation is not None:
-                if trace.gate is None:
-                    local = torch.where(trace.activation > 0, upstream, upstream * _LEAK)
-                else:  # SiLU's derivative from its value s and its gate g: s + g (1 − s)
-                    local = torch.lerp(trace.activation, trace.gate.new_ones(()), trace.gate, out=_spent(trace.gate))
-                    local = torch.mul(local, upstream, out=_spent(local))
-                below = self._transpose(len(tape), kernels, local, trace.input_shape)
-                upstream = below.add_(upstream) if kernels.skip else below
-                if not tape:
-                    total = _plus_enlarged(upstream, total)
-        assert total is not None
-        return total
+    def gradient(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
+        """∇u(x), of the same shape as x. It can be differentiated in turn if autograd is on."""
+        again = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x if again and x.requires_grad else x.detach().clone().requires_grad_()
+            return torch.autograd.grad(self(x, conditions).sum(), x, create_graph=again)[0]

@@ -1,9 +1,6 @@
 """Choosing where to compute."""
 
-import ctypes
-import functools
 import os
-import platform
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,15 +14,6 @@ from ttc_tools.errors import TtcError, reason
 _NO_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|bad_alloc|could not (create|execute) a primitive$"
 )
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """glibc would return each tile's buffers to the kernel, and faulting them back in costs up to a third more."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def _cuda_problem(index: int) -> str | None:
@@ -43,7 +31,6 @@ def _cuda_problem(index: int) -> str | None:
 
 def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] | None = None) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU, and tells `note` if a GPU is of no use. A named device must work."""
-    keep_freed_memory()
     kind, _, number = str(name).partition(":")
     if kind == "cpu":
         return torch.device("cpu")

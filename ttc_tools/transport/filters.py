@@ -40,3 +40,10 @@ def prime(x: Tensor, priming: tuple[float, ...], generator: torch.Generator | No
             + deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
         )
     return x
+
+
+def sharpness(x: Tensor) -> float:
+    """Fine detail over coarser detail, in NCHW images."""
+    x = x.mean(1, keepdim=True)
+    fine, coarse = ((gaussian_blur(x, sigma) - gaussian_blur(x, 2 * sigma)).std() for sigma in (0.6, 2.4))
+    return (fine / (coarse + 1e-9)).item()

@@ -1,6 +1,7 @@
 """A trained model's arithmetic: critics, step sizes, and the step x ← x − η∇u(x)."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,29 +9,56 @@ from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
 from ttc_tools.transport.critic import Critic
-from ttc_tools.transport.generator import Generator
-from ttc_tools.transport.judge import Judge
+from ttc_tools.transport.filter_bank import FilterBankCritic
+from ttc_tools.transport.paper import PaperCritic
 from ttc_tools.transport.tiling import blended, round_up, tiles
+
+_KINDS: dict[str, type[Critic]] = {"filter bank": FilterBankCritic, "paper": PaperCritic}
+
+
+def new_critic(architecture: Architecture) -> Critic:
+    """With no weights yet."""
+    return _KINDS[architecture.kind](architecture)
 
 
 class Stack(nn.Module):
-    """The list of (critic, step size), with the noise judge or the generator that goes before it."""
+    """The list of (critic, step size), and any networks that its task keeps with it."""
 
-    def __init__(self, architecture: Architecture, step_sizes: Sequence[float] = (), generator: bool = False) -> None:
+    _anchor: Tensor
+
+    def __init__(
+        self, architecture: Architecture, step_sizes: Sequence[float] = (), helpers: dict[str, nn.Module] | None = None
+    ) -> None:
         super().__init__()
         self.architecture = architecture
         self.step_sizes = list(step_sizes)
-        self.critics = nn.ModuleList(Critic(architecture) for _ in step_sizes)
-        self.judge = Judge(architecture) if architecture.blind else None
-        self.generator = Generator(architecture) if generator else None
+        self.critics = nn.ModuleList(new_critic(architecture) for _ in step_sizes)
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)  # an empty stack has a device too
+        for name, helper in (helpers or {}).items():
+            self.add_module(name, helper)
 
     def __len__(self) -> int:
         return len(self.step_sizes)
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    def placed(self, x: Tensor) -> Tensor:
+        """On the stack's device, and of its type."""
+        return x.to(self._anchor)
 
     def critic(self, index: int) -> Critic:
         critic = self.critics[index]
         assert isinstance(critic, Critic)
         return critic
+
+    def helper(self, name: str) -> Any:
+        return self._modules.get(name)
+
+    def append(self, critic: Critic, step_size: float) -> None:
+        self.critics.append(critic)
+        self.step_sizes.append(step_size)
 
     @property
     def halo(self) -> int:
@@ -51,7 +79,7 @@ class Stack(nn.Module):
         )
         if top or left or bottom or right:
             x = F.pad(x, [left, right, top, bottom], mode="replicate")
-        if tile is None or x.shape[2] * x.shape[3] <= tile**2:
+        if tile is None or x.shape[2] * x.shape[3] <= tile**2 or not isinstance(critic, FilterBankCritic):
             moved = torch.add(x, critic.gradient(x, conditions), alpha=-self.step_sizes[index])
         else:
             # u is a sum over positions, so each tile takes the gradient of its own terms, and they add up.

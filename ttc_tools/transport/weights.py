@@ -9,8 +9,7 @@ from ttc_tools.bundles.manifest import Shapes
 class Weights(nn.Module):
     """Zeroed parameters with the given names and shapes, so that the file and the network cannot disagree."""
 
-    def __init__(self, shapes: Shapes) -> None:
-        super().__init__()
+    def declare(self, shapes: Shapes) -> None:
         for name, shape in shapes.items():
             self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
 

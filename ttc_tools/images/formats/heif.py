@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import AvifImagePlugin
 
-from ttc_tools.errors import TtcError
+from ttc_tools.errors import TtcError, require
 from ttc_tools.images import xmp
 from ttc_tools.images.formats import pillow
 from ttc_tools.images.formats.boxes import Box, Container, Item, Reference, split
@@ -29,10 +29,9 @@ _SRGB, _UNSPECIFIED, _BT601 = (1, 13), (2, 2), 6
 
 
 def _heic_library() -> ModuleType:
-    try:
-        import pillow_heif
-    except ImportError as error:
-        raise TtcError("HEIC needs an extra package: pip install pillow-heif") from error
+    require("pillow_heif", "pillow-heif", "HEIC")
+    import pillow_heif
+
     return pillow_heif
 
 

@@ -1,0 +1,59 @@
+"""Where a run has got to, saved as safetensors beside its output."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ttc_tools.atomic import replacing
+from ttc_tools.errors import TtcError, reason
+
+_KEY = "ttc_checkpoint_2"
+
+
+class Position(msgspec.Struct):
+    """All of a run's state that is not a tensor."""
+
+    settings: dict[str, Any]  # with the folders' fingerprints
+    stage: int = 0
+    iteration: int = 0  # within the stage
+    extensions: int = 0  # times that the stage was given its share again
+    elapsed: float = 0.0  # seconds of the budget used
+    stage_start: float | None = None  # when, in those seconds, the stage's iterations began
+    stage_end: float = 0.0
+    step_sizes: list[float] = []
+    w1: list[float] = []
+    held_out_w1: list[float] = []
+    phases: list[str] = []
+
+
+def write_checkpoint(path: Path, position: Position, tensors: dict[str, Tensor]) -> None:
+    host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(save(host, {_KEY: msgspec.json.encode(position).decode()}))
+
+
+def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
+    try:
+        with safe_open(path, "pt") as file:
+            if _KEY not in (file.metadata() or {}):
+                raise msgspec.DecodeError("it is not a checkpoint of this version of ttc")
+            position = msgspec.json.decode(file.metadata()[_KEY], type=Position)
+            return position, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (SafetensorError, msgspec.DecodeError, OSError) as error:
+        raise TtcError(f"cannot resume from {path} ({reason(error)}); use --overwrite to start again") from error
+
+
+def check_unchanged(before: dict[str, Any], now: dict[str, Any], may_change: tuple[str, ...] = ()) -> None:
+    changes = []
+    for name, value in now.items():
+        if name not in may_change and before.get(name) != value:
+            if name.endswith("_images"):
+                changes.append(f"the {name.replace('_', ' ')} have changed")
+            else:
+                changes.append(f"{name.replace('_', ' ')} was {before.get(name)} and is now {value}")
+    if changes:
+        raise TtcError(f"cannot resume: {'; '.join(changes)}")

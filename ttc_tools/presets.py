@@ -1,0 +1,52 @@
+"""From a task, a preset and a size to settings."""
+
+from typing import Any
+
+from ttc_tools.errors import TtcError
+from ttc_tools.training.settings import Method, Settings
+
+# A row applies when all of its words do, and later rows win. `plain` is for --plain, and `own` for all but the paper.
+_ROWS: dict[str, dict[str, Any]] = {
+    "": {"minutes": 10.0, "step_fraction": 0.9, "learning_rate": 2e-3, "held_pixels": 2**24},
+    "large": {"held_pixels": 2**28},
+    #
+    "denoise own": {"steps": 4, "batch_size": 8, "crop_size": 48, "patch_size": 128},
+    "denoise default": {"critic": "small", "makes_pairs": True, "patch_size": 192},
+    "denoise default small": {"step_fraction": 0.7, "learning_rate": 4e-3},
+    "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 3e-3},
+    # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
+    # content, which momentum averages out. With no refinement to mend an overshoot, short steps do better.
+    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 24, "step_fraction": 0.5, "betas": (0.9, 0.99)},
+    "denoise own large": {"batch_size": 48, "crop_size": 64},
+    #
+    "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
+    "translate default": {"priming": (0.04, 0.015), "varies_scale": True},
+    "translate own large": {"batch_size": 64},
+    #
+    "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32},
+    "generate own large": {"batch_size": 512},
+    #
+    "paper": {"minutes": None, "iterations": 5000, "learning_rate": 1e-4, "muon": False, "betas": (0.5, 0.999)}
+    | {"falling_rate": False, "fresh_optimiser": True, "fresh_samples": True, "first_share": 1.0, "plain": True},
+    "denoise paper": {"critic": "Lunz", "steps": 20, "batch_size": 16, "crop_size": 128, "step_fraction": 0.7},
+    "translate paper": {"critic": "SNDCGAN", "steps": 30, "batch_size": 16, "crop_size": 128, "whole_source": True},
+    "generate paper": {"critic": "InfoGAN", "steps": 20, "batch_size": 50, "crop_size": 32, "resized": (28, 32)},
+}
+
+
+def resolve(task: str, given: dict[str, Any]) -> Settings:
+    """The preset that the user's checked settings name, with those settings laid over it."""
+    preset = "paper" if given.get("preset") == "paper" else "plain" if given.get("plain") else "default"
+    words = {task, preset, given.get("size", "small"), *([] if preset == "paper" else ["own"])}
+    chosen = {name: value for key, row in _ROWS.items() if set(key.split()) <= words for name, value in row.items()}
+    method = Method(**{name: chosen.pop(name) for name in Method.__struct_fields__ if name in chosen})
+    if "minutes" in given or "iterations" in given:
+        chosen |= {"minutes": None, "iterations": None}
+    chosen |= given | {"task": task, "plain": preset != "default"}
+    if not method.makes_pairs:
+        if chosen.get("refine_iterations"):
+            raise TtcError("--refine-iterations is only for denoising without --plain")
+        chosen["refine_iterations"] = 0
+    elif chosen.get("iterations"):
+        chosen.setdefault("refine_iterations", 4 * chosen["iterations"] * chosen["steps"])
+    return Settings(**chosen, method=method)

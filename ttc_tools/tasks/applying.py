@@ -1,0 +1,61 @@
+"""What a task does with a trained bundle."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from ttc_tools.bundles.manifest import Manifest
+from ttc_tools.errors import TtcError
+from ttc_tools.images.picture import Page
+from ttc_tools.tasks.options import Options
+from ttc_tools.transport.pixels import Scale
+from ttc_tools.transport.stack import Stack
+
+
+class Applier:
+    """A task overrides `apply` if it takes images, and `sample` and `log_density` if it makes them."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        """Builds the stack, with no weights yet. Raises TtcError if the manifest does not suit the task."""
+        if not self.suits(manifest):
+            raise TtcError("the bundle is damaged: its architecture does not suit its task")
+        self.manifest = manifest
+        self.stack = Stack(manifest.architecture, manifest.step_sizes, self.helpers())
+
+    def suits(self, manifest: Manifest) -> bool:
+        return manifest.architecture.channels in (1, 3) and not manifest.generator
+
+    def helpers(self) -> dict[str, nn.Module]:
+        """The networks that the bundle holds beside its critics."""
+        return {}
+
+    def check(self, options: Any) -> None:
+        """Raise TtcError, before any work, if this bundle cannot be applied so."""
+
+    def apply(self, page: Page, stops: Sequence[int], options: Any) -> list[Page]:
+        """The page after each number of steps in `stops`, all above 0. Floats where rounding would lose signal."""
+        raise NotImplementedError
+
+    def excerpt(self, page: Page) -> Page:
+        """Little enough of a page to show at every step, and typical of what the task does to it."""
+        raise NotImplementedError
+
+    def sample(self, count: int, stops: Sequence[int], seed: int) -> Tensor:
+        """The same samples after each number of steps in `stops`, as (stops, N, C, H, W), nominally 0 to 1."""
+        raise self._cannot_generate()
+
+    def log_density(self, count: int, steps: int, seed: int) -> Tensor:
+        raise self._cannot_generate()
+
+    def _cannot_generate(self) -> TtcError:
+        return TtcError(f"this bundle is made to {self.manifest.task} images and cannot generate them")
+
+    def scale_for(self, page: Page, options: Options) -> Scale:
+        """How a page's values map to those that were trained on. 8-bit images always span their whole range."""
+        if options.value_range:
+            return Scale.between(*options.value_range)
+        low, high = page.value_range
+        shares = (0, 1) if page.pixels.dtype == np.uint8 else self.manifest.intensity
+        return Scale.between(*(low + (high - low) * share for share in shares))

@@ -1,0 +1,1 @@
+"""Removing noise, blur or compression."""

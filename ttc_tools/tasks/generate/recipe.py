@@ -1,0 +1,54 @@
+"""Training a stack that moves noise onto whole, small images."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ttc_tools.bundles.manifest import LATENTS, Architecture, Layer
+from ttc_tools.engine.fitting import Sides, critic_stages
+from ttc_tools.engine.pools import Samples
+from ttc_tools.engine.run import Run
+from ttc_tools.engine.stages import Stage
+from ttc_tools.tasks import recipe
+from ttc_tools.tasks.generate.datasets import load_examples
+from ttc_tools.tasks.generate.generator import Generator
+from ttc_tools.tasks.recipe import paper_critic
+from ttc_tools.tasks.stalling import note_stall
+
+
+def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architecture:
+    if name == "InfoGAN":
+        return paper_critic(channels, size, [(64, 4, 2), (128, 4, 2)], [1024])
+    layers: tuple[Layer, ...] = (Layer(32, 4, 2), Layer(48, 4, 2))
+    while max(size) >> len(layers) > 8:
+        layers += (Layer(48, 4, 2),)
+    return Architecture(channels, (*layers, Layer(80, dense=True), Layer(80, dense=True)), size=size)
+
+
+class Recipe(recipe.Recipe):
+    def load(self) -> None:
+        self.target = load_examples(self.target_path, self.note).mapped(lambda x: x.to(self.device))
+        height, width = self.target.patches.shape[2:]
+        if (resized := self.settings.method.resized) and height == width == resized[0]:
+            self.target = self.target.mapped(lambda x: F.interpolate(x, resized[1], mode="bilinear"))
+        _, channels, height, width = self.target.patches.shape
+        self.size = (height, width)
+        self.architecture = _architecture(self.settings.method.critic, channels, self.size)
+
+    def helpers(self) -> dict[str, nn.Module]:
+        if self.settings.start_from == "noise":
+            return {}
+        generator = Generator(self.architecture)
+        generator.initialise()
+        return {"generator": generator}
+
+    def stages(self, run: Run) -> list[Stage]:
+        def draw(count: int, held_out: bool) -> Samples:
+            if generator := run.stack.helper("generator"):
+                return {"x": generator(torch.randn(count, LATENTS, device=self.device))}
+            return {"x": torch.randn(count, *self.target.patches.shape[1:], device=self.device)}
+
+        return critic_stages(run, Sides(draw, self.target, self.size, mirrors=False))
+
+    def review(self, run: Run) -> None:
+        note_stall(run)

@@ -1,0 +1,1 @@
+"""Repainting in the style of another folder."""

@@ -1,0 +1,56 @@
+"""Training a style."""
+
+from pathlib import Path
+
+from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.engine.fitting import Sides, critic_stages
+from ttc_tools.engine.pools import Samples, choose
+from ttc_tools.engine.run import Run
+from ttc_tools.engine.stages import Stage
+from ttc_tools.images.folders import find_images
+from ttc_tools.tasks import recipe
+from ttc_tools.tasks.recipe import bank, paper_critic
+from ttc_tools.tasks.stalling import note_stall
+from ttc_tools.training.corpus import Corpus, load_corpus
+from ttc_tools.transport.filters import prime
+
+_STYLE_SIDE = 256  # styles are learned with images this high
+
+
+def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architecture:
+    if name == "SNDCGAN":
+        return paper_critic(
+            channels,
+            crop,
+            [(64, 3, 1), (128, 4, 2), (128, 3, 1), (256, 4, 2), (256, 3, 1), (512, 4, 2), (512, 3, 1)],
+            [],
+        )
+    layers = (bank(24, 4), bank(48, 4), Layer(48, 3), bank(64, 4), Layer(64, 3))
+    return Architecture(channels, layers, gain=2, smooth_strides=True)
+
+
+class Recipe(recipe.Recipe):
+    def _images(self, folder: Path, whole: bool) -> Corpus:
+        settings = self.settings
+        side = settings.patch_size if whole else max(_STYLE_SIDE, settings.patch_size)
+        # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
+        few = settings.method.varies_scale and len(find_images(folder)) < 100
+        return load_corpus(folder, self.cutting(side, (0.85, 1, 1, 1.2) if few else (1,)), settings.seed, self.note)
+
+    def load(self) -> None:
+        assert self.source_path is not None
+        method = self.settings.method
+        sides = self._images(self.source_path, method.whole_source), self._images(self.target_path, whole=False)
+        channels = max(side.patches.shape[1] for side in sides)  # a style may bring colour, or take it away
+        self.source, self.target = (self.on_device(side, channels) for side in sides)
+        self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
+        self.architecture = _architecture(method.critic, channels, self.crop)
+
+    def _draw(self, count: int, held_out: bool) -> Samples:
+        return {"x": prime(choose(self.source.side(held_out), count), self.settings.method.priming)}
+
+    def stages(self, run: Run) -> list[Stage]:
+        return critic_stages(run, Sides(self._draw, self.target, self.crop))
+
+    def review(self, run: Run) -> None:
+        note_stall(run)

@@ -1,0 +1,64 @@
+"""`train`: what users call. Bad arguments are refused here, before torch is imported."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ttc_tools.atomic import Location, check_writable
+from ttc_tools.errors import TtcError
+
+if TYPE_CHECKING:
+    import torch
+
+    from ttc_tools.model import Model
+    from ttc_tools.training.events import Observer
+
+
+def checkpoint_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.checkpoint")
+
+
+def _check_output(path: Path | None, resume: bool, overwrite: bool) -> None:
+    if resume and (path is None or overwrite):
+        raise TtcError("--resume needs an output to go on with, and cannot go with --overwrite")
+    if path is not None:
+        if not resume and not overwrite and checkpoint_path(path).exists():
+            raise TtcError(
+                f"{checkpoint_path(path)} holds an unfinished run; use --resume, or --overwrite to start again"
+            )
+        check_writable(path, resume or overwrite)
+
+
+def train(
+    source: Location | None = None,
+    target: Location | None = None,
+    *,
+    output: Location | None = None,
+    device: "str | torch.device" = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    observer: "Observer | None" = None,
+    started: float | None = None,
+    **settings: Any,
+) -> "Model":
+    """Train a stack that moves the images in `source` towards those in `target`.
+
+    `settings` are the fields of `Settings`, named as the command's options are. With `output` the bundle is saved
+    there, and checkpoints beside it. `started`, by time.monotonic(), backdates the start of `minutes`.
+    Raises TtcError before any training if something is wrong, and afterwards if the run diverged or does harm.
+    """
+    from ttc_tools.tasks.choosing import named_task
+    from ttc_tools.training.settings import checked
+
+    started, given = started or time.monotonic(), checked(settings)
+    if target is None:
+        raise TtcError("give --target, the folder of images to learn from")
+    task, path = named_task(given, source is not None), None if output is None else Path(output)
+    _check_output(path, resume, overwrite)
+
+    from ttc_tools.trainer import Output, train_bundle
+
+    files = Output(path, checkpoint_path(path), resume) if path else None
+    return train_bundle(
+        task, given, None if source is None else Path(source), Path(target), files, device, observer, started
+    )

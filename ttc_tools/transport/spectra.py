@@ -1,0 +1,49 @@
+"""Opponent colours, cosines, and the energy of blocks in them."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import BANDS
+
+BLOCK = 16
+
+
+def colour_basis(channels: int) -> Tensor:
+    """Orthonormal rows: luma, then the two opponent colours."""
+    return F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels], dim=1)
+
+
+def cosine_basis(size: int) -> Tensor:
+    at = torch.arange(size)
+    return F.normalize(torch.cos(math.pi * (at + 0.5) * at[:, None] / size), dim=1)
+
+
+def blocks(x: Tensor, side: int = BLOCK) -> Tensor:
+    """NCHW images as (N, blocks, C, side, side)."""
+    return x.unfold(2, side, side).unfold(3, side, side).flatten(2, 3).transpose(1, 2)
+
+
+class Spectrum(torch.nn.Module):
+    """The mean energy of blocks in each frequency band of each opponent colour. White noise gives σ² in all."""
+
+    colours: Tensor
+    waves: Tensor
+    bands: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        at = torch.arange(BLOCK).float()
+        band = torch.bucketize(torch.hypot(at[:, None], at), torch.tensor([0.5, 1.5, 2.9, 5.1, 8.1, 12.1]))
+        members = F.one_hot(band.flatten(), BANDS + 1)[:, 1:].float()
+        self.register_buffer("colours", colour_basis(channels), persistent=False)
+        self.register_buffer("waves", cosine_basis(BLOCK), persistent=False)
+        self.register_buffer("bands", members / members.sum(0), persistent=False)
+
+    def forward(self, cut: Tensor) -> Tensor:
+        """(..., C, 16, 16) to (..., C, bands)."""
+        cut = cut - cut.mean((-2, -1), keepdim=True)
+        cosines = (self.waves @ cut @ self.waves.T).flatten(-2)
+        return (self.colours @ cosines).square() @ self.bands
