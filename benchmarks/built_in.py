@@ -1,7 +1,8 @@
-"""The quality of the built-in bundles, on images that they were not trained on."""
+"""The quality of the built-in bundles, on images that they were not trained on. Each score is a mean and the worst."""
 
 import numpy as np
 import torch
+from scipy import ndimage
 from scoring import arguments, images, psnr, with_noise
 from skimage.measure import block_reduce
 
@@ -9,8 +10,13 @@ import ttc_tools
 
 
 def denoised(inputs):
-    model = ttc_tools.load("denoise")
-    return [model.apply(image) for image in inputs]
+    """Arrays go through what a file does, but for coding."""
+    return [denoiser.apply(image) for image in inputs]
+
+
+def scores(results, truths, fit=False):
+    each = [psnr([result], [truth], fit) for result, truth in zip(results, truths, strict=True)]
+    return {"mean": psnr(results, truths, fit), "worst": min(each)}
 
 
 def cbm3d(inputs, sigma):
@@ -21,33 +27,72 @@ def cbm3d(inputs, sigma):
 
 def unclipped():
     clean = images(data / "cbsd68")
-    return {sigma: psnr(denoised(with_noise(clean, sigma, saved=False)), clean) for sigma in (15, 25, 50)}
+    return {sigma: scores(denoised(with_noise(clean, sigma, saved=False)), clean) for sigma in (15, 25, 50)}
 
 
 def saved():
     """The middle 192² of every fifth image: CBM3D is slow."""
     clean = [x[x.shape[0] // 2 - 96 :, x.shape[1] // 2 - 96 :][:192, :192] for x in images(data / "cbsd68", 5)]
     inputs = {sigma: with_noise(clean, sigma, saved=True) for sigma in (10, 25, 50)}
-    return {s: {"ttc": psnr(denoised(x), clean), "CBM3D": psnr(cbm3d(x, s), clean)} for s, x in inputs.items()}
+    return {s: {"ttc": scores(denoised(x), clean), "CBM3D": scores(cbm3d(x, s), clean)} for s, x in inputs.items()}
 
 
 def real():
-    scores = {}
-    for kind in ("camera", "microscope"):
-        noisy, clean = images(data / kind / "test-noisy"), images(data / kind / "test-clean")
-        scores[kind] = [psnr(side, clean, fit=kind == "microscope") for side in (noisy, denoised(noisy))]
-    return scores
+    found = {}
+    for kind, part in (("camera", "test-"), ("microscope", "test-"), ("fmd", "")):
+        noisy, clean, fit = (
+            images(data / kind / f"{part}noisy"),
+            images(data / kind / f"{part}clean"),
+            kind == "microscope",
+        )
+        results = denoised(noisy)
+        gains = [
+            psnr([a], [truth], fit) - psnr([b], [truth], fit) for a, b, truth in zip(results, noisy, clean, strict=True)
+        ]
+        found[kind] = {
+            "input": psnr(noisy, clean, fit),
+            **scores(results, clean, fit),
+            "least gain": round(min(gains), 2),
+        }
+    return found
 
 
 def untouched():
     clean = images(data / "cbsd68")
-    scores = [psnr([result], [image]) for result, image in zip(denoised(clean), clean, strict=True)]
-    return {
-        "mean": round(np.mean(scores), 2),
-        "median": np.median(scores),
-        "least": min(scores),
-        "under 42": sum(s < 42 for s in scores),
-    }
+    each = [psnr([result], [image]) for result, image in zip(denoised(clean), clean, strict=True)]
+    return {"the worst": sorted(each)[:4], "untouched": sum(score == 60 for score in each)}
+
+
+def stacks():
+    """Nine frames of real micrographs, moved by a smooth flow, with photon noise. Gains over the planes alone."""
+    chance, found = np.random.default_rng(0), {}
+    scenes = [image.astype(float) for image in images(data / "fmd/clean", 2)]
+    scenes = [scene.mean(2) if scene.ndim == 3 else scene for scene in scenes]
+    for speed in (0, 0.5, 2, 10, "cut"):
+        gains = []
+        for scene in scenes:
+            flow = ndimage.gaussian_filter(chance.standard_normal((2, 192, 192)), (0, 40, 40))
+            flow *= (0 if speed == "cut" else speed) / np.sqrt(np.square(flow).sum(0).mean())
+            places = [np.mgrid[:192, :192] + 160 + flow * (t - 4) + 120 * (speed == "cut" and t > 4) for t in range(9)]
+            truth = np.stack([ndimage.map_coordinates(scene, at, mode="reflect") for at in places]).clip(0)
+            photon = 400 / truth.mean()  # for an input of 22 dB
+            given = (chance.poisson(truth / photon) * photon).astype(np.float32)
+            together, alone = (denoiser.apply(given, axes="TYX", neighbours=count) for count in (None, 0))
+            gains += [
+                *(10 * np.log10(np.square(alone - truth).mean((1, 2)) / np.square(together - truth).mean((1, 2))))
+            ]
+        found[speed] = {"mean": round(float(np.mean(gains)), 2), "worst": round(float(min(gains)), 2)}
+    return found
+
+
+def large():
+    """24 MP of test images side by side, σ = 25, against every fifth of the same images alone."""
+    photos = [x if x.shape[0] < x.shape[1] else np.rot90(x) for x in images(data / "cbsd68")]
+    clean = [photos[index % len(photos)] for index in range(156)]
+    noisy = with_noise(clean, 25, saved=True)
+    whole = denoiser.apply(np.vstack([np.hstack(noisy[row : row + 12]) for row in range(0, 156, 12)]))
+    parts = [part for row in np.split(whole, 13) for part in np.split(row, 12, axis=1)]
+    return {"in the whole": psnr(parts[::5], clean[::5]), "alone": psnr(denoised(noisy[::5]), clean[::5])}
 
 
 def intensity():
@@ -86,8 +131,10 @@ def mnist():
     }
 
 
-CASES = {case.__name__: case for case in (unclipped, saved, real, untouched, intensity, monet, mnist)}
-options = arguments(__doc__, CASES).parse_args()
-data = options.data
+CASES = {case.__name__: case for case in (unclipped, saved, real, untouched, stacks, large, intensity, monet, mnist)}
+parser = arguments(__doc__, CASES)
+parser.add_argument("--denoiser", default="denoise", help="another bundle to score in its place")
+options = parser.parse_args()
+data, denoiser = options.data, ttc_tools.load(options.denoiser)
 for name in options.cases:
     print(name, CASES[name](), flush=True)

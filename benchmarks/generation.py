@@ -20,7 +20,6 @@ from ttc_tools.tasks.generate.generator import Generator
 from ttc_tools.transport.devices import pick_device, precision
 from ttc_tools.transport.stack import new_critic
 
-SAMPLES = 10000
 CRITIC_TURNS = 5  # for each of the generator's
 
 
@@ -40,14 +39,14 @@ def feature_network(weights, device):
 
 
 @torch.no_grad()
-def samples_of(model):
+def samples_of(model, count):
     form = model.manifest.architecture
     return torch.cat(
-        [model.stack.push(x) for x in torch.randn(SAMPLES, form.channels, *form.size, device=model.device).split(2000)]
+        [model.stack.push(x) for x in torch.randn(count, form.channels, *form.size, device=model.device).split(2000)]
     )
 
 
-def wgan(model, target, rate, share_done):
+def wgan(model, target, rate, share_done, count=1):
     """Trains until `share_done(minibatches, seconds)` is 1. Returns those two, samples, and the misalignment cosine."""
     form, settings, device = model.manifest.architecture, model.manifest.settings, model.device
     critic, generator = new_critic(form), Generator(form)
@@ -64,7 +63,7 @@ def wgan(model, target, rate, share_done):
         with torch.no_grad():
             made = generator(torch.randn_like(latents), batch_norm=True)
         real = crops({"x": target}, len(made), form.size)["x"]
-        return -objective(critic, made, real, None, settings["penalty_weight"])
+        return -objective(critic, made, real, settings["penalty_weight"])
 
     fitting = Learner(critic_loss, Optimiser(critic, (0.5, 0.99)))
     drawing = Learner(
@@ -82,7 +81,9 @@ def wgan(model, target, rate, share_done):
         minibatches += 4 * CRITIC_TURNS
     seconds = time.monotonic() - began
     with torch.no_grad():
-        samples = torch.cat([generator(z, True) for z in torch.randn(SAMPLES, LATENTS, device=device).split(1000)])
+        samples = torch.cat(
+            [generator(z, True) for z in torch.randn(max(count, 2), LATENTS, device=device).split(1000)]
+        )
         before = generator(latents.normal_(), True)
         wanted = -critic.gradient(before)
     drawing.run(1, rate * 0.1)
@@ -93,9 +94,11 @@ def wgan(model, target, rate, share_done):
 
 def compare(path, options, features, device):
     target = load_examples(path, print).patches.to(device)
-    test = torch.from_numpy(np.load(path)["test"]) / 127.5 - 1
+    test = torch.from_numpy(np.load(path)["test"][: options.samples]) / 127.5 - 1
     real = features(test[:, None] if test.ndim == 3 else test.movedim(-1, 1))
-    print(f"{path.stem}: {len(real)} test images; training images score {fid(real, features(target[:SAMPLES])):.2f}")
+    print(
+        f"{path.stem}: {len(real)} test images; training images score {fid(real, features(target[: options.samples])):.2f}"
+    )
     settings = {"target": path, "task": "generate", "size": options.size, "device": device}
     # A first, tiny run of each, so that no timed one pays for loading kernels.
     wgan(ttc_tools.train(steps=1, iterations=40, **settings), target, 1e-3, lambda count, _: count / 40)
@@ -103,11 +106,11 @@ def compare(path, options, features, device):
     model = ttc_tools.train(steps=options.steps, iterations=options.minibatches // options.steps, **settings)
     seconds = time.monotonic() - began
     print(
-        f"  TTC: {options.minibatches} minibatches, {seconds:.0f} s, FID {fid(real, features(samples_of(model))):.2f}"
+        f"  TTC: {options.minibatches} minibatches, {seconds:.0f} s, FID {fid(real, features(samples_of(model, options.samples))):.2f}"
     )
 
     def scored(rate, share_done):
-        count, spent, samples, cosine = wgan(model, target, rate, share_done)
+        count, spent, samples, cosine = wgan(model, target, rate, share_done, options.samples)
         score = fid(real, features(samples))
         print(
             f"  WGAN-GP, rate {rate}: {count} minibatches, {spent:.0f} s, FID {score:.2f}, cosine {cosine:.2f}",
@@ -123,6 +126,7 @@ if __name__ == "__main__":
     parser = arguments(__doc__, ["mnist", "fashion-mnist", "cifar10"])
     parser.add_argument("--minibatches", type=int, default=4800, help="of the critics, in each run")
     parser.add_argument("--rates", type=float, nargs="*", default=[1e-3, 3e-3], help="the generator's")
+    parser.add_argument("--samples", type=int, default=10000, help="and at most as many test images")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--size", default="large")
     parser.add_argument("--weights", help="a local copy of timm/resnet18.a1_in1k")

@@ -7,8 +7,11 @@ import numpy as np
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
+from ttc_tools.cli.tuning import keep_freed_memory
+
 
 def arguments(description, cases=()):
+    keep_freed_memory()  # as the command does
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the data folder that docs/benchmarks.md describes")
     if cases:

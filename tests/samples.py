@@ -15,6 +15,7 @@ from ttc_tools.model import Model
 from ttc_tools.training.events import Observer
 
 RESTORER = Architecture(3, (Layer(8, 0, 2, True), Layer(8, 2, 2, True), Layer(8, 3)), keeps_mean=True)
+MAPPER = Architecture(3, (*RESTORER.layers[:2], Layer(8, 3, residual=True)), keeps_mean=True, estimator="map")
 TRANSLATOR = Architecture(3, (Layer(8, 4, 2, True), Layer(8, 4, 2, True), Layer(8, 3)), smooth_strides=True)
 GENERATOR = Architecture(1, (Layer(8, 4, 2), Layer(8, dense=True)), size=(6, 10))
 PAPER = Architecture(3, (Layer(4, 5), Layer(4, 5, 2), Layer(8, dense=True)), kind="paper", size=(16, 16))

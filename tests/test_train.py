@@ -36,8 +36,7 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
         for index, piece in enumerate(pieces(seed=noise)):
             tifffile.imwrite(tmp_path / name / f"{index}.tif", shot(piece, noise))
     model = ttc_tools.train("noisy", "clean", device="cpu", steps=2, iterations=10, refine_iterations=60, crop_size=32)
-    assert model.manifest.phases == ("harvest", "estimator", "transport", "refine")
-    assert model.manifest.architecture.channels == 1
+    assert model.manifest.phases == ("harvest", "transport", "refine")
     assert model.manifest.intensity[1] < 4500 / 65535
     truth, given = shot(photo("chelsea"), 0), shot(photo("chelsea"), 6)
     result = model.apply(given)

@@ -22,6 +22,7 @@ from ttc_tools.plan import Plan, make_plan
 from ttc_tools.tasks.options import Options
 from ttc_tools.workers import side_by_side
 
+NO_NOISE = "no noise found"
 _SMALL_BYTES = 1e6
 
 
@@ -33,6 +34,7 @@ class Outcome:
     output: Path
     status: Literal["written", "skipped", "failed"]
     messages: tuple[str, ...] = ()
+    noise: tuple[float, ...] = ()  # the deviation that a denoiser found in each plane, or 0 where it found none
 
 
 class Outcomes(list[Outcome]):
@@ -54,6 +56,7 @@ class Extras:
     """Further files to write about a single input."""
 
     residual: Path | None = None
+    noise_map: Path | None = None
     sheet: Path | None = None
     animation: Path | None = None
 
@@ -107,6 +110,9 @@ class Batch:
     def _write_extras(self, picture: Picture, result: Picture) -> None:
         if self.extras.residual:
             figures.write_residual(self.extras.residual, picture, result)
+        if self.extras.noise_map:
+            maps = [self.model.render_noise(page, self.options) for page in picture.pages]
+            figures.write_noise_map(self.extras.noise_map, picture, maps)
         if self.extras.sheet or self.extras.animation:
             page = self.model.applier.excerpt(picture.pages[0])
             steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
@@ -126,8 +132,9 @@ class Batch:
         if done:
             return Outcome(file, target, "skipped")
         notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe)
+        noise = tuple(each for page in result.main_pages for each in page.noise)
         record.note(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
-        return Outcome(file, target, "written", tuple(notes))
+        return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
 
     def _attempt(self, plan: Plan, pair: tuple[Path, Path]) -> Outcome:
         try:

@@ -13,9 +13,8 @@ from torch import Tensor
 from ttc_tools.bundles.file import Tensors, read_bundle, write_bundle
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.bundles.names import locate
-from ttc_tools.errors import TtcError
+from ttc_tools.given import GivenImage
 from ttc_tools.images.counts import in_type_of
-from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
 from ttc_tools.tasks import task_named
 from ttc_tools.tasks.options import Options, check_range
@@ -61,19 +60,23 @@ class Model:
         """Write the bundle, atomically, in place of any file of that name."""
         write_bundle(Path(path), self.manifest, self._tensors)
 
-    def apply(self, image: Pixels, steps: int | None = None, **options: Any) -> Pixels:
+    def apply(self, image: Pixels, steps: int | None = None, *, axes: str | None = None, **options: Any) -> Pixels:
         """Denoise or translate a PIL image, an HW or HWC array, or a CHW or NCHW tensor.
 
         The result has the same kind, size and dtype. Floats are nominally 0 to 1 and are not clipped. The last of
-        2 or 4 channels is alpha, and is kept. Raises TtcError for a shape or an option that does not fit.
+        2 or 4 channels is alpha, and is kept. `axes` names the dimensions of any other array or tensor, such as
+        "TCYX": T and Z are neighbouring planes, C is independent channels, and S is colour.
+        Raises TtcError for a shape or an option that does not fit.
         """
         chosen = self.read_options({"steps": steps} | options)
-        return self._as_given(image, [self.count_steps(steps)], chosen)[0]
+        return self._as_given(image, axes, [self.count_steps(steps)], chosen)[0]
 
-    def trajectory(self, image: Pixels, steps: int | None = None, **options: Any) -> list[Pixels]:
+    def trajectory(
+        self, image: Pixels, steps: int | None = None, *, axes: str | None = None, **options: Any
+    ) -> list[Pixels]:
         """The image after each step, as `apply` would give it."""
         chosen = self.read_options({"steps": steps} | options)
-        return self._as_given(image, range(1, self.count_steps(steps) + 1), chosen)
+        return self._as_given(image, axes, range(1, self.count_steps(steps) + 1), chosen)
 
     def sample(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
         """Generated NCHW images on the CPU, nominally 0 to 1. Image i depends only on the seed and i."""
@@ -110,21 +113,23 @@ class Model:
         by_stop = {stop: each if exact else in_type_of(page, each) for stop, each in zip(moving, results, strict=True)}
         return [by_stop[stop] if stop in by_stop else page.holding(page.pixels.copy()) for stop in stops]
 
-    def _as_given(self, image: Pixels, stops: Sequence[int], options: Options) -> list[Pixels]:
-        if isinstance(image, Image.Image):
-            return [pil_like(image, page) for page in self.render(page_of(image), stops, options)]
-        if isinstance(image, np.ndarray):
-            return [page.pixels.reshape(image.shape) for page in self.render(page_of(image), stops, options)]
-        if not isinstance(image, Tensor):
-            raise TtcError(f"expected a PIL image, a NumPy array or a tensor, not {type(image).__name__}")
-        if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():
-            raise TtcError(f"tensors must be CHW or NCHW with 1 to 4 channels, not {tuple(image.shape)}")
-        host = image.detach().cpu().reshape(-1, *image.shape[-3:]).movedim(1, -1)
-        arrays = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
-        each = [[page.pixels[0] for page in self.render(page_of(array), stops, options)] for array in arrays]
+    def noise_map(self, image: Pixels, axes: str | None = None) -> np.ndarray | Tensor:
+        """The estimated deviation of the noise at each pixel, in the image's units, as float32.
+
+        It has the image's shape without its colours, and is a tensor if the image is one.
+        """
+        options, given = self.read_options({}), GivenImage(image, axes)
+        return given.maps([self.render_noise(page, options) for page in given.pages])
+
+    def render_noise(self, page: Page, options: Options) -> Page:
+        with torch.no_grad(), precision(self.device, exact=True):
+            return self.applier.noise_map(page, options)
+
+    def _as_given(self, image: Pixels, axes: str | None, stops: Sequence[int], options: Options) -> list[Pixels]:
+        given = GivenImage(image, axes)
         return [
-            torch.from_numpy(np.stack(one)).movedim(-1, 1).reshape(image.shape).to(image)
-            for one in zip(*each, strict=True)
+            given.like(pages)
+            for pages in zip(*(self.render(page, stops, options) for page in given.pages), strict=True)
         ]
 
 

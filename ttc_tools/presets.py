@@ -11,13 +11,15 @@ _ROWS: dict[str, dict[str, Any]] = {
     "large": {"held_pixels": 2**28},
     #
     "denoise own": {"steps": 4, "batch_size": 8, "crop_size": 48, "patch_size": 128},
-    "denoise default": {"critic": "small", "makes_pairs": True, "patch_size": 192},
+    "denoise default": {"critic": "small", "makes_pairs": True},
     "denoise default small": {"step_fraction": 0.7, "learning_rate": 4e-3},
-    "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 3e-3},
+    "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 2.5e-3}
+    | {"batch_size": 32, "crop_size": 96, "patch_size": 192},
     # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
     # content, which momentum averages out. With no refinement to mend an overshoot, short steps do better.
-    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 24, "step_fraction": 0.5, "betas": (0.9, 0.99)},
-    "denoise own large": {"batch_size": 48, "crop_size": 64},
+    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 24, "step_fraction": 0.5, "betas": (0.9, 0.99)}
+    | {"learning_rate": 6e-3},
+    "denoise plain large": {"batch_size": 96},
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
     "translate default": {"priming": (0.04, 0.015), "varies_scale": True},

@@ -83,8 +83,9 @@ def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
 
 
 def _complete(recipe: Recipe, run: Run, output: Output | None, started: float) -> Model:
-    position, stages = run.position, recipe.stages(run)
-    if len(run.stack) and not position.stage:  # a finished stack that is to get more steps
+    position, extends = run.position, len(run.stack) and not run.position.stage  # a finished stack gets more steps
+    stages = recipe.stages(run)
+    if extends:
         position.stage = [n for n, stage in enumerate(stages) if stage.phase == "transport"][len(run.stack)]
     if agree(position.elapsed + position.stage, run.device) - (position.elapsed + position.stage):
         raise TtcError("cannot resume: every machine needs the same checkpoint; put the output on a shared disk")

@@ -42,9 +42,10 @@ def test_saved_equals_loaded(bundle):
 
 
 @pytest.mark.parametrize("task", ["denoise", "translate", "generate"])
-def test_format_version_1_still_gives_its_output(task):
+@pytest.mark.parametrize("kept", [KEPT, KEPT.with_name("version2")])
+def test_each_format_version_still_gives_its_output(kept, task):
     """These files are never regenerated: they stand for the bundles that users hold."""
-    model, expected = ttc_tools.load(KEPT / f"{task}.safetensors", "cpu"), np.load(KEPT / "expected.npz")
+    model, expected = ttc_tools.load(kept / f"{task}.safetensors", "cpu"), np.load(kept / "expected.npz")
     result = model.sample(2).numpy() if task == "generate" else model.apply(expected["input"])
     np.testing.assert_allclose(result, expected[task], atol=1e-4)
 

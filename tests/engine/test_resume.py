@@ -23,7 +23,7 @@ def test_a_run_stopped_in_every_phase_ends_in_the_same_bundle(folders, tmp_path)
     def train(output, **options):
         return ttc_tools.train(folders.noisy, folders.clean, output=output, **UNPAIRED, **options)
 
-    for label in ("learning to estimate noise", "step 2/2", "refining", "harvesting again", "refining"):
+    for label in ("step 1/2", "step 2/2", "refining", "refining with the noise learned again"):
         with pytest.raises(KeyboardInterrupt):
             train("broken", resume=True, observer=StopAt(label, 3))
     train("broken", resume=True)

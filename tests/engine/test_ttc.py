@@ -76,7 +76,7 @@ def test_the_objective_and_the_step_are_the_papers_in_other_units():
     assert lengths.min() > 1
     papers = critic.network(x).mean() - critic.network(y).mean() - 1000 * (lengths - 1).square().mean()
     torch.manual_seed(1)
-    torch.testing.assert_close(ttc.objective(critic, x, y, None, 1000) * math.sqrt(192), papers)
+    torch.testing.assert_close(ttc.objective(critic, x, y, 1000) * math.sqrt(192), papers)
     ttc.trust(stack, critic, 2.5 / math.sqrt(192), 0.9)
     torch.testing.assert_close(stack.step(0, x), x - 0.9 * 2.5 * gradient(x.clone()))
 

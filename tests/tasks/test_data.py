@@ -32,7 +32,7 @@ def test_large_folders_are_not_decoded_whole(tmp_path, monkeypatch):
     assert (len(read), len(corpus.patches) + len(corpus.held_out)) == (20, 60)
 
 
-@pytest.mark.parametrize("spec", ["noise:25", "noise:5-50", "noise:camera", "blur:2", "jpeg:30"])
+@pytest.mark.parametrize("spec", ["noise:25", "noise:5-50", "noise:camera", "noise:grain", "blur:2", "jpeg:30"])
 def test_degradations_give_what_a_file_could_hold(spec):
     torch.manual_seed(0)
     spoiled, wanted = parse_degradation((spec,))(patches(pieces(4)))

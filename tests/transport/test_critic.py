@@ -1,10 +1,11 @@
 import pytest
 import torch
 from msgspec.structs import replace
-from samples import GENERATOR, PAPER, RESTORER, TRANSLATOR, random_model
+from samples import GENERATOR, MAPPER, PAPER, RESTORER, TRANSLATOR, random_model
 
 import ttc_tools
 from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.stack import new_critic
 from ttc_tools.transport.tiling import blended
 
@@ -12,7 +13,7 @@ SHARPENER = Architecture(1, (Layer(8, 6, 2, True), Layer(8, 3, 2), Layer(8, 2, 2
 
 
 @pytest.mark.parametrize(
-    "form", [RESTORER, replace(RESTORER, estimator="blocks"), SHARPENER, TRANSLATOR, GENERATOR, PAPER]
+    "form", [RESTORER, MAPPER, replace(RESTORER, estimator="blocks"), SHARPENER, TRANSLATOR, GENERATOR, PAPER]
 )
 def test_closed_form_gradient_is_autograds(form):
     torch.manual_seed(0)
@@ -20,7 +21,7 @@ def test_closed_form_gradient_is_autograds(form):
     for parameter in critic.parameters():
         parameter.data.normal_(std=0.3)
     x = torch.randn(2, form.channels, *(form.size or (16, 24)), dtype=torch.double, requires_grad=True)
-    conditions = torch.randn(2, form.conditions, dtype=torch.double) if form.estimator else None
+    conditions = Conditions(torch.randn(2, form.conditions, dtype=torch.double), {}) if form.estimator else None
     (expected,) = torch.autograd.grad(critic(x, conditions).sum(), x, create_graph=True)
     with torch.no_grad():
         torch.testing.assert_close(critic.gradient(x, conditions), expected)
@@ -29,6 +30,13 @@ def test_closed_form_gradient_is_autograds(form):
         return torch.autograd.grad(gradient.square().sum(), list(critic.parameters()), materialize_grads=True)
 
     torch.testing.assert_close(by_weights(critic.gradient(x, conditions)), by_weights(expected))
+
+
+def test_an_even_map_of_the_noise_is_a_change_of_scale():
+    critic, x, values = random_model(MAPPER).stack.critic(0), torch.randn(1, 3, 16, 24), torch.randn(1, 16)
+    maps = {scale: torch.full((1, 1, 16 // scale, 24 // scale), 3.0) for scale in (2, 4)}
+    expected = 3 * critic.gradient(x / 3, Conditions(values, {}))
+    torch.testing.assert_close(critic.gradient(x, Conditions(values, maps)), expected)
 
 
 def test_a_restoring_step_moves_no_intensity():

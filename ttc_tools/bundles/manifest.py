@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 FORMAT_VERSION = 2
 BANK_SIZE = 6  # side of a filter in a bank
 BANDS = 6  # frequency bands in a description of noise
+SLOTS = 8  # in the noise estimator
 LATENTS = 64
 
 Shapes = dict[str, tuple[int, ...]]
@@ -27,6 +28,7 @@ class Layer(Record, frozen=True):
     kernel: Annotated[int, Meta(ge=0, le=7)] = 0  # a convolution of the layer before; 0 for none
     stride: Literal[1, 2] = 1
     bank: bool = False  # log-energies of zero-mean filters, taken straight from the image at this scale
+    residual: bool = False  # the convolution is followed by a 1×1 one, and added to its input
     dense: bool = False  # the convolution covers all that is left of a fixed-size image
 
 
@@ -41,7 +43,7 @@ class Architecture(Record, frozen=True):
     repeats_edges: bool = False  # one of the paper's networks pads the image with its edge, not with zeros
     keeps_mean: bool = False  # blind to constants, so that a step moves no intensity in or out
     smooth_strides: bool = False  # strided kernels end in a 2×2 box and the grid shifts each step: no checkerboard
-    estimator: Literal["blocks"] | None = None  # the network that tells the critics about each image's noise
+    estimator: Literal["map", "blocks"] | None = None  # what tells the critics about the noise; blocks is version 1's
     size: tuple[Side, Side] | None = None  # the one size that dense layers take
 
     def __post_init__(self) -> None:
@@ -52,6 +54,13 @@ class Architecture(Record, frozen=True):
                 fits = layer.stride == 2 and self.size is None and layer.kernel in ((2, 4, 6) if index else (0, 4, 6))
             else:
                 fits = layer.kernel >= layer.stride and (layer.stride == 2 or layer.kernel % 2 == 1)
+            if layer.residual:
+                fits = (
+                    fits
+                    and index > 0
+                    and (layer.stride, layer.width) == (1, self.layers[index - 1].width)
+                    and not layer.dense
+                )
             if not fits:
                 raise ValueError(f"layer {index} is inconsistent")
         sequential = self.size and not (self.estimator or self.keeps_mean or self.smooth_strides or self.gain != 1)
@@ -61,6 +70,10 @@ class Architecture(Record, frozen=True):
             or (self.kind == "paper" and not sequential)
         ):
             raise ValueError("the architecture is inconsistent")
+        if self.estimator == "map" and (
+            self.channels != 3 or self.stride > 16 or self.layers[0].kernel or self.smooth_strides
+        ):
+            raise ValueError("its critics cannot use a map of the noise")
 
     @property
     def stride(self) -> int:
@@ -68,8 +81,8 @@ class Architecture(Record, frozen=True):
 
     @property
     def conditions(self) -> int:
-        """How many numbers describe the noise: its unevenness, and its share in each band of luma and chroma."""
-        return 1 + BANDS * min(self.channels, 2) if self.estimator else 0
+        """How many numbers describe the noise, beside its deviation."""
+        return {None: 0, "map": 16, "blocks": 1 + BANDS * min(self.channels, 2)}[self.estimator]
 
     @property
     def overhang(self) -> int:
@@ -114,6 +127,8 @@ class Architecture(Record, frozen=True):
                 shapes[f"bias{index}"] = (layer.width,)
                 if self.estimator:
                     shapes[f"bias_by_noise{index}"] = (layer.width, self.conditions)
+            if layer.residual:
+                shapes[f"weight_out{index}"] = (layer.width, layer.width, 1, 1)
             if layer.bank:
                 shapes[f"filters{index}"] = (layer.width, self.channels, BANK_SIZE, BANK_SIZE)
                 shapes[f"floor{index}"] = (layer.width,)
@@ -123,6 +138,33 @@ class Architecture(Record, frozen=True):
         return shapes
 
     def estimator_shapes(self) -> Shapes:
+        if self.estimator == "blocks":
+            return self._block_estimator_shapes()
+        # Outputs, inputs and the kernel's side
+        layers = {
+            "in": (48, 56, 1),
+            "down": (64, 48, 2),
+            "coarse": (64, 16, 1),
+            "out": (13, 64, 1),
+            "head": (16, 15, 1),
+        }
+        layers |= {"last": (1, 16, 1), "conditions": (self.conditions, 128, 1)}
+        for block in range(4):
+            layers |= {f"open{block}": (64, 64, 3), f"close{block}": (64, 64, 1)}
+        for turn in range(2):
+            layers |= {
+                f"score{turn}": (2 * SLOTS, 64, 1),
+                f"mix{turn}": (128, 64 * SLOTS, 1),
+                f"back{turn}": (64 * SLOTS, 128, 1),
+            }
+        shapes: Shapes = {}
+        for name, (outputs, inputs, side) in layers.items():
+            shapes |= {f"weight_{name}": (outputs, inputs, side, side), f"bias_{name}": (outputs,)}
+        for level, width in enumerate((32, 21, 16)):
+            shapes |= {f"filters{level}": (width, 3, BANK_SIZE, BANK_SIZE), f"floor{level}": (width,)}
+        return shapes
+
+    def _block_estimator_shapes(self) -> Shapes:
         features, width = BANDS * self.channels + 4, 64
         sizes = [
             (width, features),

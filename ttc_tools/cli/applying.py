@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from ttc_tools.batch import Batch, Outcome
     from ttc_tools.plan import Plan
 
-_FOR_RESTORING = {"residual": "Also write what was removed; exact in a TIFF."}
+_FOR_RESTORING = {
+    "residual": "Also write what was removed; exact in a TIFF.",
+    "noise_map": "Also write the noise's deviation at each pixel; exact in a TIFF.",
+}
 
 
 def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
@@ -88,6 +91,15 @@ def _report(outcome: "Outcome") -> None:
         say(f"Error: {message}" if outcome.status == "failed" else f"Note: {outcome.output}: {message}")
     if outcome.status == "written":
         result(outcome.output)
+    if found := [each for each in outcome.noise if each]:
+        span = " to ".join(
+            dict.fromkeys(f"{each:.3g}" if each < 1000 else f"{each:.0f}" for each in (min(found), max(found)))
+        )
+        clean = len(outcome.noise) - len(found)
+        say(
+            f"{outcome.output}: noise σ {span}"
+            + f"; no noise found in {clean} of {len(outcome.noise)} planes" * bool(clean)
+        )
 
 
 def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcement: str) -> None:

@@ -58,13 +58,13 @@ class _Shared:
     def held_out(self) -> Pool:
         return self._pool(held_out=True)
 
-    def minibatch(self) -> tuple[Tensor, Tensor, Tensor | None]:
+    def minibatch(self) -> tuple[Tensor, Tensor]:
         size, sides = self.run.settings.batch_size, self.sides
         batch = crops(self.pool.samples, size, sides.crop)
         if "y" not in batch:
             y = crops({"x": sides.target.patches}, size, sides.crop)["x"]
             batch["y"] = half_mirrored(y) if sides.mirrors else y
-        return batch["x"], batch["y"], batch.get("conditions")
+        return batch["x"], batch["y"]
 
     @cached_property
     def learner(self) -> Learner:
@@ -113,7 +113,7 @@ class FitCritic(Stage):
         reseed(run.device, run.settings.seed, "held out")
         x = held_out.samples["x"]
         y = held_out.samples["y"] if "y" in held_out.samples else choose(sides.target.held_out, 4 * len(x))
-        gap = ttc.mean_gap(critic, x, y, held_out.samples.get("conditions")).item()
+        gap = ttc.mean_gap(critic, x, y).item()
         if not (math.isfinite(gap) and losses[len(losses) // 2 :].median() < 100 and w1 < 100):
             raise Diverged(self.label)
         ttc.trust(run.stack, critic, w1, run.settings.step_fraction)

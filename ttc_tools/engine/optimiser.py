@@ -50,7 +50,7 @@ class Optimiser:
             shared = average(torch.cat([*(gradient.flatten() for gradient in gradients), loss[None]]))
             gradient, (first, second) = shared[:-1], self._betas
             if self._clip:
-                gradient = gradient * (self._clip / gradient.norm()).clamp(max=1)
+                gradient = (gradient * (self._clip / gradient.norm()).clamp(max=1)).nan_to_num(0, 0, 0)
             count, momenta = self.state["count"].add_(1), self.state["momentum"].lerp_(gradient, 1 - first)
             updates: list[Tensor] = []
             for (shape, group), now, momentum in zip(

@@ -93,6 +93,6 @@ class Pool:
                     self.samples[name].chunk(self.chunks)[slot].copy_(values)
                 self._serials[slot], self._depths[slot] = serial, 0
             if self._stack is not None and self._depths[slot] < len(self._stack):
-                chunk = {name: values.chunk(self.chunks)[slot] for name, values in self.samples.items()}
-                chunk["x"].copy_(self._stack.push(chunk["x"], chunk.get("conditions"), self._depths[slot]))
+                x = self.samples["x"].chunk(self.chunks)[slot]
+                x.copy_(self._stack.push(x, None, self._depths[slot]))
                 self._depths[slot] = len(self._stack)

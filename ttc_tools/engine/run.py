@@ -79,6 +79,8 @@ class Run:
             stage = stages.pop(0)
             if position.stage_start is None:
                 clock.allot()
+                if stage.before:
+                    stage.before()
                 stage.begin()
             try:
                 stage.finish(self._fit(stage, clock, checkpoint))

@@ -1,5 +1,6 @@
 """What a run is made of."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -21,6 +22,7 @@ class Stage:
     iterations: int | None  # in place of that share
     rate: float  # the optimiser's peak
     cost: float = 1.0  # of an iteration, roughly, beside a critic's
+    before: Callable[[], None] | None = None  # called just before `begin`
 
     def begin(self) -> None:
         """Called once, and not again on resuming. What it works out belongs in the run's stack or `found`."""

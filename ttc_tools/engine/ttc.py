@@ -20,22 +20,22 @@ from ttc_tools.transport.stack import Stack
 WINDOW = 100  # minibatches
 
 
-def mean_gap(critic: Critic, x: Tensor, y: Tensor, conditions: Tensor | None = None) -> Tensor:
+def mean_gap(critic: Critic, x: Tensor, y: Tensor) -> Tensor:
     """mean u(x) − mean u(y), per value."""
-    values = critic(torch.cat([x, y]), None if conditions is None else torch.cat([conditions, conditions]))
+    values = critic(torch.cat([x, y]))
     return (values[: len(x)].mean() - values[len(x) :].mean()) / x[0].numel()
 
 
-def slopes(critic: Critic, x: Tensor, y: Tensor, conditions: Tensor | None = None) -> Tensor:
+def slopes(critic: Critic, x: Tensor, y: Tensor) -> Tensor:
     """‖∇u‖ at a random point between each x and its y."""
     between = x.lerp(y, torch.rand(len(x), 1, 1, 1, device=x.device))
-    return (critic.gradient(between, conditions).square().mean((1, 2, 3)) + 1e-12).sqrt()
+    return (critic.gradient(between).square().mean((1, 2, 3)) + 1e-12).sqrt()
 
 
-def objective(critic: Critic, x: Tensor, y: Tensor, conditions: Tensor | None, penalty_weight: float) -> Tensor:
+def objective(critic: Critic, x: Tensor, y: Tensor, penalty_weight: float) -> Tensor:
     """WGAN-GP's, with a one-sided penalty, for x from μₙ and y from ν. `penalty_weight` is λ."""
-    penalty = F.relu(slopes(critic, x, y, conditions) - 1).square().mean()
-    return mean_gap(critic, x, y, conditions) - penalty_weight / math.sqrt(x[0].numel()) * penalty
+    penalty = F.relu(slopes(critic, x, y) - 1).square().mean()
+    return mean_gap(critic, x, y) - penalty_weight / math.sqrt(x[0].numel()) * penalty
 
 
 def warm_start(critic: Critic, stack: Stack) -> None:

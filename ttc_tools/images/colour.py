@@ -129,5 +129,5 @@ def in_srgb(page: Page, work: Callable[[Page], list[Page]]) -> list[Page]:
             pixels = (_to_lab if page.colour == "lab" else _transform)(result, page).pixels
             # The way there and back is not exact, and what the work left alone must be.
             np.copyto(pixels, page.pixels, where=(result.pixels == standard.pixels).all(3, keepdims=True))
-        results.append(replace(page.holding(pixels), notes=result.notes))
+        results.append(replace(page.holding(pixels), notes=result.notes, noise=result.noise))
     return results

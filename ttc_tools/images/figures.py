@@ -85,17 +85,35 @@ def write_steps(frames: Sequence[np.ndarray], sheet: Path | None, animation: Pat
         _write_animation(animation, frames)
 
 
-def write_residual(path: Path, before: Picture, after: Picture) -> None:
-    """Input minus output: in a TIFF as floats in the input's own units, and elsewhere around mid-grey."""
-    pages: list[Page] = []
-    exact, laid_out = format_of(path) == "TIFF", False
-    for old, new in zip(before.pages, after.pages, strict=True):
-        removed = np.subtract(old.pixels, new.pixels, dtype=np.result_type(old.pixels, np.float32))[..., : old.colours]
-        page = Page(removed.astype(np.float32), "channels" if old.colour == "lab" else old.colour)
-        if not exact:
-            page = page.holding(removed / np.ptp(old.value_range) + 0.5).as_type(np.uint8)
-        elif old.details.get("photometric") in (1, 2) and not old.has_alpha:  # so that a stack keeps its axes
+def _write_measures(path: Path, picture: Picture, measures: list[Page]) -> None:
+    """Floats about each page of a picture. A stack keeps its axes."""
+    pages, laid_out = list[Page](), False
+    for old, page in zip(picture.pages, measures, strict=True):
+        if (
+            page.pixels.dtype == np.float32
+            and page.pixels.shape == old.pixels.shape
+            and old.details.get("photometric") in (1, 2)
+        ):
             page.details, laid_out = old.details | {"tags": ()}, True
         if not old.secondary or not pages:
             pages.append(page)
     write_picture(path, Picture(pages, "TIFF" if laid_out else ""))
+
+
+def write_residual(path: Path, before: Picture, after: Picture) -> None:
+    """Input minus output: in a TIFF as floats in the input's own units, and elsewhere around mid-grey."""
+    pages = []
+    for old, new in zip(before.pages, after.pages, strict=True):
+        removed = np.subtract(old.pixels, new.pixels, dtype=np.result_type(old.pixels, np.float32))[..., : old.colours]
+        page = Page(removed.astype(np.float32), "channels" if old.colour == "lab" else old.colour)
+        shown = format_of(path) != "TIFF"
+        pages.append(page.holding(removed / np.ptp(old.value_range) + 0.5).as_type(np.uint8) if shown else page)
+    _write_measures(path, before, pages)
+
+
+def write_noise_map(path: Path, picture: Picture, maps: list[Page]) -> None:
+    """In a TIFF as floats in the picture's own units, and elsewhere with the heaviest noise as white."""
+    if format_of(path) != "TIFF":
+        most = max(page.pixels.max() for page in maps) or 1
+        maps = [page.holding(page.pixels / most).as_type(np.uint8) for page in maps]
+    _write_measures(path, picture, maps)

@@ -53,6 +53,7 @@ class Page:
     secondary: bool = False  # another page over again: a preview, a pyramid's level or a mask
     untouched: bool = False  # the pixels are known to be the file's own, so their coding can be copied
     notes: tuple[str, ...] = ()  # what the user should know about its processing
+    noise: tuple[float, ...] = ()  # the deviation that a denoiser found in each plane, or 0 for none
 
     @property
     def colours(self) -> int:

@@ -1,6 +1,6 @@
 """From a page to the planes that a bundle should see, and from their results back to pages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -19,6 +19,9 @@ class Plane:
     pixels: np.ndarray  # with stand-ins for what is hidden
     hidden: np.ndarray | None
     results: list[np.ndarray]  # to be filled in; each starts as a copy, and may be floats where `pixels` is not
+    index: Place  # in the page's pixels
+    place: dict[str, int]  # along the page's named axes
+    noise: float | None = None  # to be filled in, if the task estimates it: its typical deviation, or 0 for none
 
 
 def _beside(original: np.ndarray, result: np.ndarray) -> np.ndarray:
@@ -36,11 +39,9 @@ class Planes:
     away. With `spare_flat`, labels and masks are left out.
     """
 
-    def __init__(
-        self, page: Page, results: int, *, split_colours: bool = False, measured: bool = False, spare_flat: bool = False
-    ) -> None:
+    def __init__(self, page: Page, results: int, *, measured: bool = False, spare_flat: bool = False) -> None:
         self._page, self._measured, self._spare_flat, self._notes = page, measured, spare_flat, list(page.notes)
-        self._places = [] if page.two_level else list(page.groups(split_colours))
+        self._places = [] if page.two_level else list(page.groups())
         if page.two_level:
             self._notes.append("it has only black and white, and was left unchanged")
         # Wider integers, and their no-data values, may not survive as float32.
@@ -48,7 +49,17 @@ class Planes:
         narrow = narrow and (page.pixels.itemsize <= 2 or -(2**24) < page.pixels.min() <= page.pixels.max() < 2**24)
         self._exact = narrow and any(counts.may_lose(self._shown(place)) for group in self._places for place in group)
         self._results = [page.pixels.astype(np.float32 if self._exact else page.pixels.dtype) for _ in range(results)]
-        self._errors = [False] * results
+        self._errors, self._noise = [False] * results, list[float]()
+
+    def are(self, test: Callable[[np.ndarray], bool]) -> bool:
+        """Whether `test` holds for most of a few planes from across the page."""
+        places = [place for group in self._places for place in group]
+        few = places[:: len(places) // 5 + 1]
+        return 2 * sum(test(self._plane(place).pixels) for place in few) > len(few)
+
+    def split_colours(self) -> None:
+        """Take red, green and blue for three grey planes."""
+        self._places = self._places and list(self._page.groups(split_colours=True))
 
     def _shown(self, place: Place) -> np.ndarray:
         """The samples that are picture, in any shape."""
@@ -72,7 +83,8 @@ class Planes:
     def _is_spared(self, place: Place) -> bool:
         plane, hidden = self._page.pixels[place], hidden_in(self._page, place)
         if self._spare_flat and is_flat_regions(plane, hidden):
-            self._notes.append("flat regions with no noise, such as labels or a mask, were left unchanged")
+            self._notes.append("flat regions, such as labels or a mask, were left unchanged")
+            self._noise.append(0.0)
             return True
         return hidden is not None and bool(hidden.all())
 
@@ -88,12 +100,13 @@ class Planes:
 
     def _plane(self, place: Place) -> Plane:
         pixels, hidden = self._page.pixels[place], hidden_in(self._page, place)
-        return Plane(
-            pixels if hidden is None else filled(pixels, hidden), hidden, [each[place] for each in self._results]
-        )
+        at = {axis: places[place[0]] for axis, places in self._page.axes.items()}
+        shown = pixels if hidden is None else filled(pixels, hidden)
+        return Plane(shown, hidden, [each[place] for each in self._results], place, at)
 
     def _finish(self, place: Place, plane: Plane) -> None:
         original, shown = self._page.pixels[place], ... if plane.hidden is None else ~plane.hidden
+        self._noise += [] if plane.noise is None else [plane.noise]
         for index, result in enumerate(plane.results):
             if plane.hidden is not None:
                 np.copyto(result, original, where=plane.hidden)
@@ -112,5 +125,5 @@ class Planes:
                 # A measurement must not come out as the value that stands for none.
                 clash = (pixels == fills[0]) & (page.pixels != fills[0])
                 pixels[clash] = _beside(page.pixels[clash].astype(pixels.dtype), pixels[clash])
-            pages.append(replace(page.holding(pixels), notes=tuple(self._notes)))
+            pages.append(replace(page.holding(pixels), notes=tuple(self._notes), noise=tuple(self._noise)))
         return pages

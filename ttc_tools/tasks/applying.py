@@ -38,6 +38,10 @@ class Applier:
         """The page after each number of steps in `stops`, all above 0. Floats where rounding would lose signal."""
         raise NotImplementedError
 
+    def noise_map(self, page: Page, options: Any) -> Page:
+        """Floats: the deviation at each pixel, with the colours taken together."""
+        raise TtcError(f"this bundle is made to {self.manifest.task} images and does not estimate noise")
+
     def excerpt(self, page: Page) -> Page:
         """Little enough of a page to show at every step, and typical of what the task does to it."""
         raise NotImplementedError

@@ -1,9 +1,25 @@
 """What every critic offers."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
+
+
+class Conditions(NamedTuple):
+    """What a denoising critic is told about each image's noise."""
+
+    values: Tensor  # (N, count): what it is like
+    noise: dict[int, Tensor]  # its deviation over the working one, by pixels to a side of a cell; empty for 1 all over
+
+    def within(self, rows: slice, columns: slice) -> "Conditions":
+        cut = {
+            scale: noise[..., rows.start // scale : rows.stop // scale, columns.start // scale : columns.stop // scale]
+            for scale, noise in self.noise.items()
+        }
+        return self._replace(noise=cut)
 
 
 class Critic(nn.Module):
@@ -17,10 +33,10 @@ class Critic(nn.Module):
         """Draw the weights that training starts from."""
         raise NotImplementedError
 
-    def forward(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
         raise NotImplementedError
 
-    def gradient(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
+    def gradient(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
         """∇u(x), of the same shape as x. It can be differentiated in turn if autograd is on."""
         again = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.enable_grad():

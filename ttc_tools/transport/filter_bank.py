@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import BANK_SIZE, Architecture
-from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.spectra import colour_basis, cosine_basis
 from ttc_tools.transport.weights import Weights
 
@@ -30,9 +30,13 @@ def _zero_mean(kernel: Tensor) -> Tensor:
     return kernel - kernel.mean((2, 3), keepdim=True)
 
 
-def _laid_out(kernel: Tensor) -> Tensor:
+def laid_out(kernel: Tensor) -> Tensor:
     """Channels last is quickest, but MPS can give wrong results for weights that are not plainly contiguous."""
     return kernel.contiguous(memory_format=torch.contiguous_format if kernel.is_mps else torch.channels_last)
+
+
+def _flat(x: Tensor) -> Tensor:
+    return x.movedim(1, -1).flatten(1)
 
 
 def _reusable(tensor: Tensor) -> Tensor | None:
@@ -73,6 +77,7 @@ class _Kernels:
     on_cells: bool
     readout: Tensor
     convolution: Tensor | None = None
+    closing: Tensor | None = None
     bank: Tensor | None = None
 
 
@@ -102,6 +107,8 @@ class FilterBankCritic(Critic, Weights):
     def initialise(self) -> None:
         self.randomise()
         for index, layer in enumerate(self.architecture.layers):
+            if layer.residual:
+                self[f"weight_out{index}"].mul_(0.3)
             if layer.bank:
                 self[f"filters{index}"].copy_(cosine_filters(layer.width, self.architecture.channels) / 2)
                 if self.architecture.keeps_mean:  # a restorer starts as a mild smoother
@@ -123,7 +130,8 @@ class FilterBankCritic(Critic, Weights):
         for index, layer in enumerate(form.layers):
             scale *= layer.stride
             skip = not layer.dense and layer.stride == 1 and layer.width == inputs
-            on_cells = index == 0 and form.size is None and layer.stride == 2 and layer.kernel % 2 == 0
+            even = not any(side % 2 for side in (layer.kernel, *(form.size or ())))
+            on_cells = index == 0 and layer.stride == 2 and even
             readout = self[f"readout{index}"][:, None, None] * (
                 max(scale / 2, 1) * (form.output_scale if layer.dense else 1)
             )
@@ -136,24 +144,28 @@ class FilterBankCritic(Critic, Weights):
                     weight = F.avg_pool2d(F.pad(weight, [1] * 4), 2, stride=1)
                 if on_cells:
                     weight = F.pixel_unshuffle(weight, 2)
-                kernels.convolution = _laid_out(weight)
+                kernels.convolution = laid_out(weight)
+            if layer.residual:
+                kernels.closing = laid_out(self[f"weight_out{index}"])
             if layer.bank:
                 bank = F.pixel_unshuffle(_zero_mean(self[f"filters{index}"]) * (2 * form.gain * scale), 2)
-                kernels.bank = _laid_out(bank)
+                kernels.bank = laid_out(bank)
             layers.append(kernels)
             inputs = layer.width
         return layers
 
-    def _by_noise(self, name: str, index: int, conditions: Tensor | None) -> Tensor:
+    def _by_noise(self, name: str, index: int, conditions: Conditions | None) -> Tensor:
         value = self[f"{name}{index}"]
         if conditions is not None:
-            value = F.linear(conditions, self[f"{name}_by_noise{index}"], value)
+            value = F.linear(conditions.values, self[f"{name}_by_noise{index}"], value)
         return value[..., None, None]
 
     def _convolve(self, index: int, kernels: _Kernels, inputs: Tensor) -> Tensor:
         assert kernels.convolution is not None
         if kernels.on_cells:
             return F.conv2d(_cells(inputs, kernels.padding), kernels.convolution)
+        if self.architecture.layers[index].dense:  # as a product: a convolution's derivative takes many times as long
+            return F.linear(_flat(inputs), _flat(kernels.convolution))[..., None, None]
         stride = self.architecture.layers[index].stride
         if index == 0 and kernels.padding:
             return F.conv2d(F.pad(inputs, [kernels.padding] * 4, mode="replicate"), kernels.convolution, None, stride)
@@ -165,13 +177,13 @@ class FilterBankCritic(Critic, Weights):
         if kernels.on_cells:
             return _unpadded(F.pixel_shuffle(F.conv_transpose2d(local, kernel), 2), padding)
         if layer.dense:
-            return (local.flatten(1) @ kernel.flatten(1)).reshape(shape)
+            return (local.flatten(1) @ _flat(kernel)).unflatten(1, (*shape[2:], shape[1])).movedim(-1, 1)
         spare = [(side + 2 * padding - layer.kernel) % layer.stride for side in shape[2:]]
         if index == 0 and padding:
             return _unpadded(F.conv_transpose2d(local, kernel, None, layer.stride, 0, spare), padding)
         return F.conv_transpose2d(local, kernel, None, layer.stride, padding, spare)
 
-    def _run(self, x: Tensor, conditions: Tensor | None) -> Iterator[tuple[Tensor, _Kernels, _Trace]]:
+    def _run(self, x: Tensor, conditions: Conditions | None) -> Iterator[tuple[Tensor, _Kernels, _Trace]]:
         """Each layer's outputs, with what the gradient needs of it."""
         hidden = pooled = x.contiguous(memory_format=torch.channels_last)
         for index, kernels in enumerate(self._current_kernels()):
@@ -180,26 +192,39 @@ class FilterBankCritic(Critic, Weights):
                 response = self._convolve(index, kernels, hidden).add_(self._by_noise("bias", index, conditions))
                 trace.gate = response.sigmoid()
                 trace.activation = torch.mul(response, trace.gate, out=_reusable(response))
-                hidden = torch.add(hidden, trace.activation) if kernels.skip else trace.activation
+                if kernels.closing is not None:
+                    hidden = F.conv2d(trace.activation, kernels.closing).add_(hidden)
+                else:
+                    hidden = torch.add(hidden, trace.activation) if kernels.skip else trace.activation
             if kernels.bank is not None:
                 if (factor := pooled.shape[2] * kernels.scale // (2 * x.shape[2])) > 1:
                     pooled = F.avg_pool2d(pooled, factor)
                 response = F.conv2d(_cells(pooled, _BANK_PADDING), kernels.bank)
+                if (noise := conditions.noise.get(kernels.scale) if conditions else None) is not None:
+                    response = torch.div(response, noise, out=_reusable(response))
                 energy = torch.addcmul(self._by_noise("floor", index, conditions).exp(), response, response)
                 trace.bank_slope = torch.div(response, energy, out=_reusable(response))
+                if noise is not None:
+                    trace.bank_slope = torch.mul(trace.bank_slope, noise, out=_reusable(trace.bank_slope))
                 energy = torch.log(energy, out=_reusable(energy))
                 hidden = energy if kernels.convolution is None else energy.add_(hidden)
             yield hidden, kernels, trace
 
-    def forward(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
         """u(x), one number for each image."""
         terms = [
             (outputs.sum((2, 3)) * kernels.readout.flatten()).sum(1) for outputs, kernels, _ in self._run(x, conditions)
         ]
         return torch.stack(terms).sum(0)
 
-    def gradient(self, x: Tensor, conditions: Tensor | None = None, terms: tuple[slice, slice] | None = None) -> Tensor:
-        """∇u(x), of the same shape as x. With `terms`, only of u's terms in those rows and columns."""
+    def gradient(
+        self, x: Tensor, conditions: Conditions | None = None, terms: tuple[slice, slice] | None = None
+    ) -> Tensor:
+        """∇u(x), of the same shape as x. With `terms`, only of u's terms in those rows and columns.
+
+        With a map of the noise, a bank's responses are divided by σ on the way in and multiplied by it on the way
+        back. That is the step for an image scaled to the working noise, place by place, and it keeps the total.
+        """
         tape = [(kernels, trace) for _, kernels, trace in self._run(x, conditions)]
         upstream: Tensor | None = None  # the derivative by the current layer's outputs
         total: Tensor | None = None  # the derivative by the image, at the finest scale so far
@@ -220,7 +245,10 @@ class FilterBankCritic(Critic, Weights):
             if trace.activation is not None and trace.gate is not None:
                 # SiLU's derivative from its value s and its gate g: s + g (1 − s)
                 local = torch.lerp(trace.activation, trace.gate.new_ones(()), trace.gate, out=_reusable(trace.gate))
-                local = torch.mul(local, upstream, out=_reusable(local))
+                above = upstream
+                if kernels.closing is not None:
+                    above = F.conv_transpose2d(upstream if upstream.ndim == 4 else upstream[None], kernels.closing)
+                local = torch.mul(local, above, out=_reusable(local))
                 below = self._transpose(len(tape), kernels, local, trace.input_shape)
                 upstream = below.add_(upstream) if kernels.skip else below
                 if not tape:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.critic import Conditions, Critic
 
 
 class PaperCritic(Critic):
@@ -37,5 +37,5 @@ class PaperCritic(Critic):
             if isinstance(module, nn.Conv2d | nn.Linear):
                 module.reset_parameters()
 
-    def forward(self, x: Tensor, conditions: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
         return self.network(x)[:, 0] * self.architecture.output_scale

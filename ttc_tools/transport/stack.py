@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.filter_bank import FilterBankCritic
 from ttc_tools.transport.paper import PaperCritic
 from ttc_tools.transport.tiling import blended, round_up, tiles
@@ -66,7 +66,7 @@ class Stack(nn.Module):
         form = self.architecture
         return 2 * form.overhang + (form.stride if form.smooth_strides else 0)
 
-    def step(self, index: int, x: Tensor, conditions: Tensor | None = None, tile: int | None = None) -> Tensor:
+    def step(self, index: int, x: Tensor, conditions: Conditions | None = None, tile: int | None = None) -> Tensor:
         """Move NCHW images of any size by one critic. Tiles of side `tile` bound the memory and change nothing."""
         critic, form = self.critic(index), self.architecture
         if form.size is not None:
@@ -85,16 +85,17 @@ class Stack(nn.Module):
             # u is a sum over positions, so each tile takes the gradient of its own terms, and they add up.
             moved = x.clone(memory_format=torch.channels_last)
             for read, keep, _ in tiles(x.shape[2], x.shape[3], tile, form.overhang, form.stride):
-                moved[..., *read].sub_(critic.gradient(x[..., *read], conditions, keep), alpha=self.step_sizes[index])
+                gradient = critic.gradient(x[..., *read], conditions and conditions.within(*read), keep)
+                moved[..., *read].sub_(gradient, alpha=self.step_sizes[index])
         return moved[..., top : top + height, left : left + width]
 
-    def path(self, x: Tensor, conditions: Tensor | None = None, tile: int | None = None) -> Iterator[Tensor]:
+    def path(self, x: Tensor, conditions: Conditions | None = None, tile: int | None = None) -> Iterator[Tensor]:
         """The images after each step, computed as they are asked for."""
         for index in range(len(self)):
             x = self.step(index, x, conditions, tile)
             yield x
 
-    def push(self, x: Tensor, conditions: Tensor | None = None, start: int = 0) -> Tensor:
+    def push(self, x: Tensor, conditions: Conditions | None = None, start: int = 0) -> Tensor:
         """The images after the last step, given those before step `start`."""
         for index in range(start, len(self)):
             x = self.step(index, x, conditions)

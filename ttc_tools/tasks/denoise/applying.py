@@ -1,143 +1,228 @@
-"""Applying a denoising stack to planes of any size, in bounded memory."""
+"""Applying a denoiser to planes of any size, in bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images import figures
-from ttc_tools.images.colour import in_srgb
+from ttc_tools.images.colour import in_srgb, to_srgb
 from ttc_tools.images.picture import Page
 from ttc_tools.images.planes import Plane, Planes
 from ttc_tools.tasks import applying
-from ttc_tools.tasks.denoise.estimator import GROUP, WORKING_NOISE, BlockEstimator
+from ttc_tools.tasks.denoise import version1
+from ttc_tools.tasks.denoise.dyes import are_dyes
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, MapEstimator, conditions_of
+from ttc_tools.tasks.denoise.neighbours import Frames, merged
+from ttc_tools.tasks.denoise.noise import Noise, estimated, padded, told
 from ttc_tools.tasks.denoise.options import Options
+from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.devices import within_memory
 from ttc_tools.transport.pixels import Scale, with_channels
-from ttc_tools.transport.spectra import BLOCK
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.tiling import tiles
+from ttc_tools.transport.tiling import Tile, tiles
 
-_MOST_GROUPS = 15
-_PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these cover a square evenly
-_TILES_ACROSS = 5  # a section this many tiles wide is turned into floats at a time
-
-
-def _corners(plane: Plane, places: np.ndarray) -> np.ndarray:
-    """Of blocks at `places` in the unit square; or, where they would show what is hidden, of others that do not."""
-    room = np.maximum(np.array(plane.pixels.shape[:2]) - BLOCK, 0) + 1
-    if plane.hidden is not None and min(plane.pixels.shape[:2]) >= BLOCK:
-        spare = (np.modf(np.arange(32 * len(places))[:, None] * _PLASTIC_STEPS)[0] * room).astype(int)
-        windows = np.lib.stride_tricks.sliding_window_view(plane.hidden.any(2), (BLOCK, BLOCK))
-        hidden = windows[*spare.T].sum((1, 2))
-        # Some blocks at least: where specks are hidden all over, none is free of them.
-        return np.resize(spare[hidden <= np.sort(hidden)[len(places) // 8]], places.shape)
-    return (places * room).astype(int)
+_ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
+_TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
+_SERIES_SECTION = 2048  # the side of one where planes are merged. It is fixed, since it changes the result.
+_NEIGHBOURS = 4  # on each side
+_CHANCE = 1.4  # two estimates of one variance can be this far apart
+_LUMA = (0.299, 0.587, 0.114)
 
 
-def _blocks(planes: Sequence[Plane]) -> np.ndarray:
-    """Groups of blocks from all over equally sized planes, stacked as one tall HWC image. The places are fixed."""
-    planes = planes[:: math.ceil(len(planes) / 16)]
-    height, width, channels = planes[0].pixels.shape
-    count = GROUP * min(max(len(planes) * height * width // (GROUP * BLOCK**2), 3), _MOST_GROUPS)
-    places = np.modf(np.arange(count)[:, None] * _PLASTIC_STEPS)[0]
-    cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].pixels.dtype)
-    for index, plane in enumerate(planes):
-        share, pixels = slice(index, None, len(planes)), plane.pixels
-        if min(height, width) < BLOCK:
-            pixels = np.pad(pixels, [(0, max(BLOCK - height, 0)), (0, max(BLOCK - width, 0)), (0, 0)], "wrap")
-        windows = np.lib.stride_tricks.sliding_window_view(pixels, cut.shape[1:])
-        cut[share] = windows[*_corners(plane, places[share]).T, 0]
-    return cut.reshape(-1, BLOCK, channels)
+@dataclass
+class _Mover:
+    """One way of moving images that are already tensors."""
+
+    stack: Stack
+    stops: Sequence[int]
+    options: Options
+    tile: int
+
+    def sections(self, pixels: np.ndarray, side: int) -> Iterator[Tile]:
+        form = self.stack.architecture
+        halo = 2 * max(form.size) if form.size else self.stack.halo * max(self.stops)
+        grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
+        return tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
+
+    def path(self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, factor: float = 1) -> Iterator[Tensor]:
+        """The change to `x` after each step, for `factor` times the noise."""
+        form, (channels, height, width) = self.stack.architecture, x.shape[1:]
+        start, conditions = with_channels(x / factor if factor != 1 else x, form.channels), None
+        if values is not None and log_sigma is not None:
+            start, conditions = padded(start), conditions_of(self.stack.placed(log_sigma), values, form)
+        elif values is not None:
+            conditions = Conditions(values, {})
+        for moved in self.stack.path(start, conditions, self.tile):
+            yield with_channels((moved - start)[..., :height, :width].mul_(factor), channels)
+
+    def changes(
+        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, given: Tensor | float = 0
+    ) -> Iterator[Tensor]:
+        """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""
+        options = self.options
+        strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
+        # Going past the result would put the noise back, inverted: more strength means assuming more noise.
+        factors = [max(strength, 1) if values is not None else 1 for strength in strengths]
+        paths = {factor: self.path(x, values, log_sigma, factor) for factor in factors}
+        for step in range(1, max(self.stops) + 1):
+            moved = {factor: next(path) for factor, path in paths.items()}
+            if step in self.stops:
+                scaled = {
+                    s: (moved[factor] + given) * (s / factor) for s, factor in zip(strengths, factors, strict=True)
+                }
+                light, colour = scaled[strengths[0]], scaled[strengths[-1]]
+                yield (
+                    light
+                    if light is colour
+                    else colour + ((light - colour) * x.new_tensor(_LUMA)[:, None, None]).sum(1, True)
+                )
+
+    def _write(self, plane: Plane, section: Tile, scale: Scale, changes: Iterator[Tensor]) -> None:
+        for result, change in zip(plane.results, changes, strict=True):
+            result[section.write] = scale.changed(plane.pixels[section.write], change[..., *section.keep], result.dtype)
+
+    def alone(self, plane: Plane, scale: Scale, noise: Noise | None = None) -> None:
+        for section in self.sections(plane.pixels, _TILES_ACROSS * self.tile):
+            x = self.stack.placed(scale.tensor(plane.pixels[section.read]))
+            about = (noise.conditions, noise.part(*section.read)) if noise else (None, None)
+            self._write(plane, section, scale, self.changes(x, *about))
+
+    def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale) -> Frames:
+        x, log_sigma = self.stack.placed(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
+        assert log_sigma is not None
+        log_sigma = self.stack.placed(log_sigma) + math.log(noise.scale.radius / scale.radius)
+        *_, change = self.path(x, noise.conditions, log_sigma) if noise.found else [0]
+        variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
+        return Frames(x, x + change, variance)
+
+    def _shortfall(self, mean: Tensor, variance: Tensor) -> float:
+        """How many times more noise a mean has than it should: a fixed pattern averages to itself."""
+        noise = estimated(self.stack, mean[0].movedim(0, -1).float().cpu().numpy())
+        ratio = noise.typical**2 / variance.mean().item() if noise else 1
+        return ratio if ratio > _CHANCE else 1
+
+    def together(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
+        """Each plane with the nearest 2 × `reach` others: first alone, to see what moved, and then their mean."""
+        scale = series[0][1].scale
+        for section in self.sections(series[0][0].pixels, _SERIES_SECTION):
+            window: dict[int, Frames] = {}
+            for index, (plane, noise) in enumerate(series):
+                first = max(min(index - reach, len(series) - 2 * reach - 1), 0)
+                near = islice(enumerate(series), first, first + 2 * reach + 1)
+                window = {n: window[n] if n in window else self._frames(*each, section, scale) for n, each in near}
+                if noise.found:
+                    mean, variance = merged(window[index], [frames for n, frames in window.items() if n != index])
+                    variance = torch.minimum(variance * self._shortfall(mean, variance), window[index].variance)
+                    log_sigma = F.avg_pool2d(padded(variance), 2).clamp(min=1e-10).log() / 2
+                    changes = self.changes(mean, noise.conditions, log_sigma, mean - window[index].noisy)
+                    self._write(plane, section, scale, changes)
 
 
-def _estimate_noise(
-    estimator: BlockEstimator, planes: Sequence[Plane], sigma: float | None, strength: float
-) -> tuple[Scale, Tensor] | None:
-    """The scale that brings the planes' noise to the working level, and its conditions. None if there is no noise.
-
-    `sigma`, in the planes' own units, stands for white noise of that deviation.
-    """
-    cut = _blocks(planes)
-    sample = cut[::7, ::5].astype(np.float64)
-    sample = sample[np.isfinite(sample)]
-    if not sample.size or sigma == 0:
-        return None
-    centre, channels, device = float(np.median(sample)), len(estimator.spectrum.colours), estimator["bias0"].device
-    if sigma is None:
-        spread = np.abs(sample - centre)
-        rough = Scale(centre, float(np.quantile(spread, 0.9) or spread.max() or 1))
-        x = with_channels(rough.tensor(cut).to(device), channels)[0]
-        estimate = estimator.estimate(x.unflatten(1, (-1, GROUP, BLOCK)).movedim(0, 2).contiguous())
-        if estimate is None or not estimate.isfinite().all():
-            return None
-        sigma = rough.radius * math.exp(estimate[0])
-    else:
-        white = torch.randn(1, planes[0].pixels.shape[2], 128, 128, generator=torch.Generator().manual_seed(0))
-        estimate = estimator.describe(with_channels(white, channels).to(device))[0]
-    return Scale(centre, sigma * strength / WORKING_NOISE), estimate[None, 1:]
-
-
-def restore(
-    stack: Stack,
-    plane: Plane,
-    stops: Sequence[int],
-    scale: Scale,
-    conditions: Tensor | None,
-    blend: float,
-    tile: int,
-) -> None:
-    """Fill in the plane's results after each number of steps in `stops`."""
-    form = stack.architecture
-    halo = 2 * max(form.size) if form.size else stack.halo * max(stops)
-    grid = math.lcm(*form.size) if form.size else form.stride
-    pixels, results = plane.pixels, dict(zip(stops, plane.results, strict=True))
-    for read, keep, write in tiles(pixels.shape[0], pixels.shape[1], max(_TILES_ACROSS * tile, 4 * halo), halo, grid):
-        start = with_channels(stack.placed(scale.tensor(pixels[read])), form.channels)
-        for step, x in enumerate(islice(stack.path(start, conditions, tile), max(stops)), 1):
-            if step in results:
-                change = with_channels((x[..., *keep] - start[..., *keep]).mul_(blend), pixels.shape[2])
-                results[step][write] = scale.changed(pixels[write], change, results[step].dtype)
+def _series(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
+    """Runs of planes that follow each other in time, or else in depth."""
+    lengths = {axis: len({plane.place[axis] for plane in planes}) for axis in "TZ" if axis in planes[0].place}
+    along = max(lengths, key=lambda axis: min(lengths[axis], 3), default=None)
+    if along is None or lengths[along] == 1:
+        return [planes] if unnamed else [[plane] for plane in planes]
+    runs: dict[tuple[int, ...], list[Plane]] = {}
+    for plane in sorted(planes, key=lambda plane: plane.place[along]):
+        runs.setdefault(tuple(at for axis, at in plane.place.items() if axis != along), []).append(plane)
+    return list(runs.values())
 
 
 class Applier(applying.Applier):
     def helpers(self) -> dict[str, nn.Module]:
         form = self.manifest.architecture
-        return {"estimator": BlockEstimator(form)} if form.estimator else {}
+        return {"estimator": _ESTIMATORS[form.estimator](form)} if form.estimator else {}
+
+    @property
+    def _maps(self) -> bool:
+        return self.manifest.architecture.estimator == "map"
 
     def check(self, options: Options) -> None:
         if options.sigma is not None and not self.manifest.architecture.estimator:
             raise TtcError("sigma is only for denoisers that estimate noise, and this bundle does not")
+        if options.neighbours and not self._maps:
+            raise TtcError("neighbours is only for denoisers that map the noise, and this bundle does not")
 
-    def _move(self, page: Page, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
-        if estimator := self.stack.helper("estimator"):
-            low, high = options.value_range or page.value_range
-            sigma = None if options.sigma is None else options.sigma / 255 * (high - low)
-            # Going past the result would put the noise back, inverted: more strength means assuming more noise.
-            if noise := _estimate_noise(estimator, planes, sigma, max(options.strength, 1)):
-                for plane in planes:
-                    restore(self.stack, plane, stops, *noise, min(options.strength, 1), tile)
+    def _planes(self, page: Page, results: int) -> Planes:
+        noise = all(str(spec).startswith("noise") for spec in self.manifest.settings.get("degrade", ()))
+        split = self.manifest.architecture.channels == 1
+        planes = Planes(page, results, measured=True, spare_flat=noise)
+        if split or (self._maps and page.colour == "rgb" and planes.are(are_dyes)):
+            planes.split_colours()
+        return planes
+
+    def _noises(self, planes: list[Plane], sigma: float | None) -> list[Noise | None]:
+        if not self._maps:
+            return [version1.shared_noise(self.stack, planes, sigma)] * len(planes)
+        return [estimated(self.stack, p.pixels) if sigma is None else told(self.stack, p.pixels, sigma) for p in planes]
+
+    def _denoise(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
+        mover, noises = _Mover(self.stack, stops, options, tile), self._noises(planes, options.sigma)
+        for plane, noise in zip(planes, noises, strict=True):
+            plane.noise = noise.typical if noise and noise.found else 0.0
+        series = [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
+        if self._maps and len(series) > 1:
+            mover.together(series, options.neighbours or _NEIGHBOURS)
             return
-        scale = self.scale_for(page, options)
+        for plane, noise in series:
+            if noise.found:
+                mover.alone(plane, noise.scale, noise)
+
+    def _restore(self, planes: list[Plane], stops: Sequence[int], options: Options, scale: Scale, tile: int) -> None:
+        """With a bundle that is for one fault of one strength."""
         scale.check(planes[0].pixels)
         for plane in planes:
-            restore(self.stack, plane, stops, scale, None, options.strength, tile)
+            _Mover(self.stack, stops, options, tile).alone(plane, scale)
+
+    def _apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
+        planes = self._planes(page, len(stops))
+        for group in planes.groups():
+            if not self.manifest.architecture.estimator:
+                work = [partial(self._restore, group, stops, options, self.scale_for(page, options))]
+            else:
+                runs = [group]
+                if self._maps:
+                    runs = [[p] for p in group] if options.neighbours == 0 else _series(group, bool(options.neighbours))
+                work = [partial(self._denoise, run, stops, options) for run in runs]
+            for each in work:
+                within_memory(each, options.tile, self.stack.device)
+        return planes.pages()
 
     def apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        def work(page: Page) -> list[Page]:
-            noise = all(str(spec).startswith("noise") for spec in self.manifest.settings.get("degrade", ()))
-            grey = self.manifest.architecture.channels == 1
-            planes = Planes(page, len(stops), split_colours=grey, measured=True, spare_flat=noise)
-            for group in planes.groups():
-                within_memory(partial(self._move, page, group, stops, options), options.tile, self.stack.device)
-            return planes.pages()
+        if page.colour != "lab":
+            return self._apply(page, stops, options)
+        white = page.value_range[1]  # it is processed as floats from 0 to 1
+        options = replace(options, sigma=options.sigma and options.sigma / white)
+        results = in_srgb(page, lambda standard: self._apply(standard, stops, options))
+        return [replace(result, noise=tuple(each * white for each in result.noise)) for result in results]
 
-        return in_srgb(page, work) if page.colour == "lab" else work(page)
+    def noise_map(self, page: Page, options: Options) -> Page:
+        if not self.manifest.architecture.estimator:
+            raise TtcError("this bundle does not estimate noise")
+        unit = page.value_range[1] if page.colour == "lab" else 1
+        standard = to_srgb(page) if page.colour == "lab" else page
+        planes, maps = self._planes(standard, 0), np.zeros((*page.pixels.shape[:3], page.colours), np.float32)
+        for plane, noise in (
+            pair
+            for group in planes.groups()
+            for pair in zip(group, self._noises(group, options.sigma and options.sigma / unit), strict=True)
+        ):
+            if noise:
+                deviations = noise.deviations(*plane.pixels.shape[:2])[..., None] * unit
+                maps[plane.index] = deviations if plane.hidden is None else deviations * ~plane.hidden
+        if page.colour == "channels":
+            return Page(maps, "channels")
+        return Page(np.sqrt(np.square(maps).mean(3, keepdims=True)), "grey")
 
     def excerpt(self, page: Page) -> Page:
         return figures.middle_of(page)

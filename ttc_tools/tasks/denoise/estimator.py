@@ -1,83 +1,123 @@
-"""Estimating an image's noise: how strong it is, and how it is spread over frequency and colour."""
+"""The noise estimator: a map of the noise's deviation, and a few numbers that tell the critics what it is like."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.bundles.manifest import BANDS, Architecture
-from ttc_tools.transport.spectra import BLOCK, Spectrum, blocks
+from ttc_tools.bundles.manifest import SLOTS, Architecture
+from ttc_tools.transport.critic import Conditions
+from ttc_tools.transport.filter_bank import cosine_filters, laid_out
 from ttc_tools.transport.weights import Weights
 
-GROUP = 192  # blocks from all over an image make one estimate
-WORKING_NOISE = 0.2  # the critics see every image scaled to this deviation
-_TINY = 1e-12
+WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
+MULTIPLE = 16  # of the sides of an image that is estimated
 
 
-def random_blocks(x: Tensor) -> Tensor:
-    """Blocks at random places in NCHW images. On a grid they would all meet a JPEG's own blocks in the same way."""
-    tops, lefts = (torch.randint(side - BLOCK + 1, (len(x), GROUP), device=x.device) for side in x.shape[2:])
-    return x.unfold(2, BLOCK, 1).unfold(3, BLOCK, 1)[torch.arange(len(x), device=x.device)[:, None], :, tops, lefts]
+def softened(x: Tensor) -> Tensor:
+    """Blurred by (1, 2, 1) in each direction."""
+    x = F.pad(x, [1] * 4, mode="replicate")
+    x = torch.add(x[..., :-2, :] + x[..., 2:, :], x[..., 1:-1, :], alpha=2)
+    return torch.add(x[..., :-2] + x[..., 2:], x[..., 1:-1], alpha=2) / 16
 
 
-class BlockEstimator(Weights):
-    """A small network over the statistics of a group of blocks. It learns which blocks show noise alone.
+class Normalised(NamedTuple):
+    """NCHW images with their scale and offset taken out, so that these change nothing."""
 
-    An estimate is a row of log σ, then the conditions for the critics. Scaling or offsetting the image changes only σ.
+    x: Tensor
+    brightness: Tensor  # three views of it, at half size
+    centre: Tensor
+    unit: Tensor  # the typical size of the finest detail, noise included
+
+
+def normalised(images: Tensor) -> Normalised:
+    centre = images.mean((1, 2, 3), keepdim=True)
+    x = images - centre
+    energy = F.avg_pool2d((x - softened(x)).square().mean(1, keepdim=True), 8)
+    live = energy > 1e-6 * energy.mean((2, 3), keepdim=True)
+    unit = (((energy + 1e-30).log() * live).sum((2, 3), True) / live.sum((2, 3), True).clamp(min=1) / 2).exp()
+    unit = torch.maximum(unit, 1e-5 * x.abs().amax((1, 2, 3), keepdim=True))
+    x = x / unit
+    light = softened(F.avg_pool2d(x.mean(1, keepdim=True), 2))
+    ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
+    spare = ranked.shape[1] // 100
+    low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
+    views = [(light - low).asinh() / 3, (high - light).asinh() / 3, ((light - low) / (high - low + 1)).clamp(-0.5, 3)]
+    return Normalised(x, torch.cat(views, 1), centre, unit)
+
+
+def conditions_of(log_sigma: Tensor, values: Tensor, architecture: Architecture) -> Conditions:
+    """From a half-size map of log σ, in the units of the image that the critics will get."""
+    variances = [(2 * log_sigma).exp()]
+    while 2 ** len(variances) < architecture.stride:
+        variances.append(softened(F.avg_pool2d(variances[-1], 2)))
+    return Conditions(values, {2 << level: each.sqrt() / WORKING_NOISE for level, each in enumerate(variances)})
+
+
+def _bounded(hidden: Tensor) -> Tensor:
+    return hidden * (hidden.square().mean(1, keepdim=True) + 1).rsqrt()
+
+
+class MapEstimator(Weights):
+    """A small network on the log energies of filters, and on brightness. It works at an eighth of the image's size.
+
+    Slots gather from the whole image and every place reads them back, so that flat parts inform textured ones.
     """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.declare(architecture.estimator_shapes())
-        self.spectrum = Spectrum(architecture.channels)
 
-    def describe(self, noise: Tensor) -> Tensor:
-        """The right estimate of NCHW noise that is known exactly."""
-        cut = blocks(noise)
-        local = cut.var((3, 4)).mean(2) + 4e-6  # no less than rounding to 8 bits would add
-        variance = local.mean(1, keepdim=True)
-        unevenness = (local / variance).sqrt().std(1, keepdim=True)
-        shares = self.spectrum(cut).mean(1) / variance[..., None]
-        if shares.shape[1] == 3:
-            shares = torch.stack([shares[:, 0], shares[:, 1:].mean(1)], 1)
-        return torch.cat([variance.log() / 2, 2 * unevenness, ((shares.flatten(1) + 0.05) / 1.05).log() / 3], 1)
+    @torch.no_grad()
+    def initialise(self) -> None:
+        self.randomise()
+        for name, parameter in self.named_parameters():
+            if name.startswith("filters"):
+                parameter.copy_(cosine_filters(len(parameter), 3) / 2)
+            elif name.startswith("floor"):
+                parameter.fill_(-4)
+            elif name.startswith(("weight_close", "weight_back", "weight_out", "weight_conditions", "weight_last")):
+                parameter.mul_(0.2)  # so that the first estimate is the unit, which is near the mark
 
-    def features(self, cut: Tensor) -> Tensor:
-        """For each block of (groups, blocks, C, 16, 16): its log deviation (−inf if constant), then other traits."""
-        low, high = cut.amin((3, 4), keepdim=True), cut.amax((3, 4), keepdim=True)
-        clipped = ((cut == low) | (cut == high)).float().mean((2, 3, 4))
-        energy = self.spectrum(cut).flatten(2)
-        detail = energy.unflatten(2, (-1, BANDS))[..., 2:].mean((2, 3)) + _TINY
-        logs = (energy + 1e-3 * detail[..., None]).log() / 2
-        level = logs.mean(2)
-        shape = logs - level[..., None]
-        steps = cut.mean(2).diff(dim=-1).abs()
-        peakedness = ((steps.square().mean((2, 3)) + _TINY) / (steps.mean((2, 3)).square() + _TINY)).log()
-        brightness = cut.mean((2, 3, 4))
-        contrast = (
-            (brightness - brightness.mean(1, keepdim=True)) / (10 * detail.sqrt().mean(1, keepdim=True))
-        ).asinh()
-        level = level.masked_fill((high == low).flatten(2).all(2), -torch.inf)
-        return torch.cat([torch.stack([level, 2 * clipped, 2 * peakedness - 1, contrast], 2), shape], 2)
+    def _convolved(self, name: str, hidden: Tensor, stride: int = 1) -> Tensor:
+        weight = self[f"weight_{name}"]
+        if weight.shape[2] == 3:
+            hidden = F.pad(hidden, [1] * 4, mode="replicate")
+        return F.conv2d(hidden, laid_out(weight), self[f"bias_{name}"], stride)
 
-    def forward(self, features: Tensor) -> Tensor:
-        """One estimate for each group."""
+    def _dense(self, name: str, values: Tensor) -> Tensor:
+        return F.linear(values, self[f"weight_{name}"].flatten(1), self[f"bias_{name}"])
 
-        def dense(index: int, x: Tensor) -> Tensor:
-            return F.linear(x, self[f"weight{index}"], self[f"bias{index}"])
+    def _energies(self, level: int, image: Tensor, pooled: int = 1) -> Tensor:
+        filters = self[f"filters{level}"]
+        filters = F.pixel_unshuffle((filters - filters.mean((2, 3), keepdim=True)) * 2**level, 2)
+        energy = F.conv2d(F.pixel_unshuffle(F.pad(image, [2] * 4, mode="replicate"), 2), laid_out(filters)).square()
+        return (F.avg_pool2d(energy, pooled) + self[f"floor{level}"].exp()[:, None, None]).log() / 3
 
-        def pooled(scores: Tensor, values: Tensor) -> Tensor:
-            return (scores.masked_fill(constant, -1e4).softmax(1) * values).sum(1, keepdim=True)
+    def _shared(self, turn: int, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """What each place reads from the slots, and the summary of the image that they were filled from."""
+        bounded = _bounded(hidden)
+        gather, read = self._convolved(f"score{turn}", bounded).flatten(2).chunk(2, 1)
+        summary = F.silu(self._dense(f"mix{turn}", (gather.softmax(2) @ bounded.flatten(2).mT).flatten(1)))
+        slots = self._dense(f"back{turn}", summary).unflatten(1, (SLOTS, -1))
+        return (read.softmax(1).mT @ slots).mT.unflatten(2, hidden.shape[2:]), summary
 
-        constant = features[..., :1].isinf()
-        level = features[..., :1].clamp(min=-14)
-        relative = (level - pooled(-level, level)).clamp(-4, 4)
-        first = dense(1, F.silu(dense(0, torch.cat([relative, features[..., 1:]], 2))))
-        context = pooled(first[..., :1] - relative, first[..., 1:]).expand(-1, first.shape[1], -1)
-        last = dense(4, F.silu(dense(3, F.silu(dense(2, torch.cat([first[..., 1:], context], 2))))))
-        return pooled(last[..., :1] - relative, torch.cat([last[..., 1:2] + level, last[..., 2:]], 2))[:, 0]
-
-    def estimate(self, cut: Tensor) -> Tensor | None:
-        """One estimate for all the groups of an image, or None if they are constant."""
-        features = self.features(cut)
-        features = features[features[..., 0].isfinite().any(1)]
-        return self(features).quantile(0.5, dim=0) if len(features) else None
+    def forward(self, x: Tensor, brightness: Tensor) -> tuple[Tensor, Tensor]:
+        """From the first two parts of `Normalised` to log σ in that unit, at half size, and the conditions."""
+        x, brightness = (each.contiguous(memory_format=torch.channels_last) for each in (x, brightness))
+        half = F.avg_pool2d(x, 2)
+        fine = torch.cat([self._energies(0, x, 2), self._energies(1, half), F.avg_pool2d(brightness, 2)], 1)
+        hidden = self._convolved("down", F.silu(self._convolved("in", fine)), 2)
+        hidden = hidden + self._convolved("coarse", self._energies(2, F.avg_pool2d(half, 2)))
+        for block in range(4):
+            hidden = hidden + self._convolved(
+                f"close{block}", F.silu(self._convolved(f"open{block}", _bounded(hidden)))
+            )
+            if block in (1, 2):
+                shared, summary = self._shared(block - 1, hidden)
+                hidden = hidden + shared
+        out = F.interpolate(self._convolved("out", hidden), scale_factor=4, mode="bilinear")
+        detail = self._convolved("last", F.silu(self._convolved("head", torch.cat([out[:, 1:], brightness], 1))))
+        # Both are bounded, or the critics' exponentials would overflow on a clean image.
+        return 1 + 7 * ((out[:, :1] + detail - 1) / 7).tanh(), 2 * (self._dense("conditions", summary) / 2).tanh()

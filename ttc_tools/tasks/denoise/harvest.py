@@ -10,17 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.errors import TtcError
-from ttc_tools.tasks.denoise.degradations import (
-    as_saved,
-    enlarged,
-    from_opponent,
-    jpeg_pair,
-    log_uniform,
-    mean_when_clipped,
-    pick,
-    spared_by_camera,
-    uniform,
-)
+from ttc_tools.tasks.denoise.degradations import as_saved, enlarged, jpeg_pair
+from ttc_tools.tasks.denoise.simulation.draws import filtered, log_uniform, mixed, pick, uniform
+from ttc_tools.tasks.denoise.simulation.files import mean_when_clipped
+from ttc_tools.tasks.denoise.simulation.noises import spared_by_camera
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.transport.filters import gaussian_blur, sharpness
 from ttc_tools.transport.spectra import blocks, colour_basis
@@ -108,16 +101,15 @@ class HarvestedNoise:
         response = power[..., :size, : size // 2 + 1].sqrt()
         # Other shots have more or less colour noise than these, and more or less noise in all.
         response[:, 1:] *= log_uniform(clean, 0.8, 1.6)
-        noise = from_opponent(torch.fft.irfft2(torch.fft.rfft2(torch.randn_like(clean)) * response, (size, size)))
+        noise = mixed(colour_basis(clean.shape[1]).T, filtered(torch.randn_like(clean), response))
         curve = self.harvest["curve"]
         typical = curve.log().mean().exp()
         deviation = typical * (_along(curve, clean) / typical) ** uniform(clean, 0.7, 1.3)
         deviation = deviation * log_uniform(clean, 0.6, 2.2)
         if self.source.jpeg_quality:
-            noisy = clean + noise * deviation * spared_by_camera(clean)
+            noisy = clean + noise * deviation * (1 + uniform(clean, 0, 2) * spared_by_camera((clean + 1) / 2))
             return jpeg_pair(noisy, clean, min(round(self.source.jpeg_quality + pick(-3, 12)), 100))
         if self.source.eight_bit:
-            return as_saved(clean + noise * deviation), mean_when_clipped(
-                clean, deviation * noise.std((2, 3), keepdim=True)
-            )
+            sigma = deviation * noise.std((2, 3), keepdim=True)
+            return as_saved(clean + noise * deviation), 2 * mean_when_clipped((clean + 1) / 2, sigma / 2) - 1
         return clean + noise * deviation, clean

@@ -8,4 +8,9 @@ from ttc_tools.tasks.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
-    sigma: float | None = option(None, (0.0, 1e9), help="Assume white noise of this deviation, out of 255.")
+    luma: float = option(1.0, (0.0, 4.0), help="The strength for brightness, from 0 to 4.")
+    chroma: float = option(1.0, (0.0, 4.0), help="The strength for colour, from 0 to 4.")
+    sigma: float | None = option(None, (0.0, 1e30), help="Assume white noise of this deviation, in the file's units.")
+    neighbours: int | None = option(
+        None, (0, 32), help="Planes on each side that may help. Default: 4 along T or Z, and 0 for unnamed pages."
+    )

@@ -1,6 +1,7 @@
 """Training a denoiser."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +14,18 @@ from ttc_tools.engine.stages import Stage
 from ttc_tools.tasks import recipe
 from ttc_tools.tasks.denoise.checks import check_denoiser
 from ttc_tools.tasks.denoise.degradations import Degradation, parse_degradation
-from ttc_tools.tasks.denoise.estimator import BlockEstimator
+from ttc_tools.tasks.denoise.estimator import WORKING_NOISE, MapEstimator
 from ttc_tools.tasks.denoise.harvest import HARVEST_PATCHES, HarvestedNoise, harvest_noise, matching_zoom
-from ttc_tools.tasks.denoise.refining import FitEstimator, Refine, as_estimated, denoised
+from ttc_tools.tasks.denoise.refining import Refine, denoised
 from ttc_tools.tasks.recipe import Rows, bank, paper_critic
 from ttc_tools.training.corpus import load_corpus
 from ttc_tools.training.settings import Settings
+from ttc_tools.transport.pixels import with_channels
+
+
+def _estimates(settings: Settings) -> bool:
+    """The estimator is for noise, and learns only while the critics are refined."""
+    return settings.refine_iterations != 0 and all(spec.startswith("noise") for spec in settings.degrade)
 
 
 def _architecture(settings: Settings, channels: int, estimates: bool) -> Architecture:
@@ -27,15 +34,23 @@ def _architecture(settings: Settings, channels: int, estimates: bool) -> Archite
         return paper_critic(channels, (settings.crop_size, settings.crop_size), convolutions, [256])
     # Blur is undone by a linear filter, which a bank's logarithm would flatten.
     first = 6 if any(spec.startswith("blur") for spec in settings.degrade) else 0
-    layers = {
+    if estimates:
+        middle, last = {"small": (48, 64), "large": (64, 96)}[settings.method.critic]
+        layers = (
+            bank(48),
+            bank(middle, 2),
+            Layer(middle, 3, residual=True),
+            bank(last, 2),
+            Layer(last, 3, residual=True),
+        )
+        return Architecture(3, layers, gain=2, keeps_mean=True, estimator="map")
+    table = {
         "tiny": (bank(48, first), bank(32, 2), Layer(32, 1)),
         "small": (bank(48 if channels == 3 else 32, first), bank(48, 2), Layer(48, 3), bank(48, 2), Layer(48, 1)),
         "large": (bank(64, first), bank(64, 2), Layer(64, 3), Layer(64, 1), bank(64, 2), Layer(64, 1)),
-    }[settings.method.critic]
+    }
     mild = bool(settings.degrade) and not settings.degrade[0].startswith("noise")
-    return Architecture(
-        channels, layers, gain=6 if mild else 2, keeps_mean=True, estimator="blocks" if estimates else None
-    )
+    return Architecture(channels, table[settings.method.critic], gain=6 if mild else 2, keeps_mean=True)
 
 
 class Recipe(recipe.Recipe):
@@ -52,14 +67,13 @@ class Recipe(recipe.Recipe):
         self.source, self.target, self.intensity = sides[0] if self.source_path else None, sides[-1], sides[0].intensity
         if self._degradation and not self.target.eight_bit:
             self._degradation = parse_degradation(settings.degrade, clipped=False)
-        estimates = makes_pairs and all(spec.startswith("noise") for spec in settings.degrade)
-        self.architecture = _architecture(settings, channels, estimates)
+        self.architecture = _architecture(settings, channels, _estimates(settings))
 
     def helpers(self) -> dict[str, nn.Module]:
         if not self.architecture.estimator:
             return {}
-        estimator = BlockEstimator(self.architecture)
-        estimator.randomise()
+        estimator = MapEstimator(self.architecture)
+        estimator.initialise()
         return {"estimator": estimator}
 
     def _pairs(self, run: Run, count: int, held_out: bool = False) -> tuple[Tensor, Tensor]:
@@ -78,7 +92,13 @@ class Recipe(recipe.Recipe):
                 "x": choose(self.source.side(held_out), count) if self.source else self._pairs(run, count, held_out)[0]
             }
         x, y = self._pairs(run, count, held_out)
-        return as_estimated(estimator, x, y) if (estimator := run.stack.helper("estimator")) else {"x": x, "y": y}
+        if not self.architecture.estimator:
+            return {"x": x, "y": y}
+        # The critics start out on noise of the working size. Clean pairs have none, so they get white noise.
+        noise = torch.where((x - y).std((1, 2, 3), keepdim=True) > 1e-3, x - y, 0.1 * torch.randn_like(x))
+        gain = WORKING_NOISE / noise.std((1, 2, 3), keepdim=True)
+        y = (y - y.mean((2, 3), keepdim=True)) * gain
+        return {"x": with_channels(y + noise * gain, 3), "y": with_channels(y, 3)}
 
     def _few(self, run: Run, most: int) -> int:
         """Patches that can go through the whole stack in a small part of the run."""
@@ -99,39 +119,31 @@ class Recipe(recipe.Recipe):
         settings, count = self.settings, self.settings.refine_iterations
         sides = Sides(lambda *how: self._draw(run, *how), self.target, (settings.crop_size,) * 2, previews=False)
 
-        def estimating(label: str, share: float) -> Stage:
-            return FitEstimator(
-                label=label,
-                phase="estimator",
-                share=share,
-                iterations=settings.iterations and 8 * settings.iterations,
-                rate=5e-3,
-                cost=0.5,
-                run=run,
-                sides=sides,
-                pairs=lambda n: self._pairs(run, n),
-                harvest=lambda: self._harvest(run),
-            )
-
-        def refining(share: float, iterations: int | None) -> Stage:
+        def refining(share: float, iterations: int | None, again: bool = False) -> Stage:
             return Refine(
-                label="refining",
+                label="refining with the noise learned again" if again else "refining",
                 phase="refine",
                 share=share,
                 iterations=iterations,
                 rate=settings.learning_rate,
                 cost=settings.steps / 2,
+                before=partial(self._harvest, run) if again else None,
                 run=run,
-                sides=sides,
+                pairs=partial(self._pairs, run),
+                images=self.target,
+                teaches=not again,
             )
 
-        stages = [estimating("learning to estimate noise", 0.07)] if self.architecture.estimator else []
-        stages += critic_stages(run, sides, 1 if count == 0 else 0.07)
+        stages = critic_stages(run, sides, 1 if count == 0 else 0.07)
+        if settings.method.makes_pairs:
+            stages[0].before = partial(self._harvest, run)
         if count != 0 and self.source:
-            stages += [refining(0.12, count and max(count // 6, 1)), estimating("harvesting again", 0.04)]
-            stages.append(refining(0.7, count and max(count - count // 6, 1)))
+            stages += [
+                refining(0.2, count and max(count // 5, 1)),
+                refining(0.73, count and max(count - count // 5, 1), True),
+            ]
         elif count != 0:
-            stages.append(refining(0.86, count))
+            stages.append(refining(0.93, count))
         return stages
 
     def review(self, run: Run) -> None:

@@ -1,4 +1,4 @@
-"""The stages around the paper's: fitting the noise estimator, and refining the critics together on pairs."""
+"""After the paper's steps: the critics, and the noise estimator if there is one, trained together on pairs."""
 
 import copy
 from collections.abc import Callable
@@ -8,29 +8,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.engine.fitting import Sides
 from ttc_tools.engine.learner import Learner
 from ttc_tools.engine.optimiser import Optimiser
 from ttc_tools.engine.pools import Samples, crops
 from ttc_tools.engine.ranks import rank
 from ttc_tools.engine.run import Run
 from ttc_tools.engine.stages import Stage
-from ttc_tools.tasks.denoise.estimator import WORKING_NOISE, BlockEstimator, random_blocks
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of, normalised
+from ttc_tools.tasks.denoise.simulation.draws import blurred, sometimes
+from ttc_tools.training.corpus import Corpus
+from ttc_tools.transport.critic import Conditions
+from ttc_tools.transport.pixels import with_channels
 from ttc_tools.transport.stack import Stack
 
 _REFINED_STEP = 0.05
-_EARLY_STEP_WEIGHT = 0.03
+_EARLY_STEPS_WEIGHT = 0.03
 _BORDER = 2  # pixels of a crop that see too little to be worth scoring
-
-
-def as_estimated(estimator: BlockEstimator, x: Tensor, y: Tensor, jitter: bool = True) -> Samples:
-    """Pairs as the critics will meet them: scaled by the estimate, mistakes and all."""
-    estimate = estimator(estimator.features(random_blocks(x)))
-    # A whole image varies more than a patch, so its estimate is further off wherever the noise is uneven.
-    log_sigma = estimate[:, 0] + jitter * torch.randn_like(estimate[:, 0]) * (estimate[:, 1] / 3).clamp(0, 0.3)
-    gain = (WORKING_NOISE / log_sigma.exp().clamp(min=2e-3))[:, None, None, None]
-    centre = x.mean((2, 3), keepdim=True)
-    return {"x": (x - centre) * gain, "y": (y - centre) * gain, "conditions": estimate[:, 1:], "gain": gain.flatten()}
+_LEVEL = 2 / 255
+_LOG_RANGE = (-4.5, 6.5)  # of σ, in an image's unit
+_TOLD = 0.15  # of the pairs with white noise are given its deviation, as --sigma does
+_TEACHING = 1500  # iterations over which the true map gives way to whatever serves the critics
 
 
 @torch.no_grad()
@@ -41,58 +38,85 @@ def denoised(stack: Stack, patches: Tensor) -> Tensor:
         if estimator is None:
             results.append(stack.push(x))
         else:
-            scaled = as_estimated(estimator, x, x, jitter=False)
-            change = stack.push(scaled["x"], scaled["conditions"]) - scaled["x"]
-            results.append(x + change / scaled["gain"][:, None, None, None])
+            image = normalised(with_channels(x, 3))
+            log_sigma, values = estimator(image.x, image.brightness)
+            change = stack.push(image.x, conditions_of(log_sigma, values, stack.architecture)) - image.x
+            results.append(x + with_channels(change * image.unit, x.shape[1]))
     return torch.cat(results)
 
 
-@dataclass(kw_only=True)
-class FitEstimator(Stage):
-    run: Run
-    sides: Sides
-    pairs: Callable[[int], tuple[Tensor, Tensor]]
-    harvest: Callable[[], None]
-
-    def begin(self) -> None:
-        self.harvest()
-
-    def learner(self) -> Learner:
-        run, estimator = self.run, self.run.stack.helper("estimator")
-        count, chunks = run.pool_size(self.share, self.iterations, self.sides.crop, self.sides.target, most=128)
-
-        def draw() -> Samples:
-            x, y = self.pairs(count)
-            return {"features": estimator.features(random_blocks(x)), "truth": estimator.describe(x - y)}
-
-        def loss() -> Tensor:
-            rows = torch.randint(count * chunks, (4 * run.settings.batch_size,), device=run.device)
-            features, truth = (self._pool.samples[name][rows] for name in ("features", "truth"))
-            errors = F.smooth_l1_loss(estimator(features), truth, reduction="none", beta=0.03)
-            return errors[:, 0].mean() + errors[:, 1:].mean()
-
-        self._pool = run.pool(draw, chunks, (run.position.stage, rank()))
-        return Learner(loss, Optimiser(estimator, (0.9, 0.99), clip=1.0))
-
-    def refresh(self, iteration: int) -> None:
-        self._pool.advance(iteration // max(self.run.round, 2))
+def _is_white(noise: Tensor) -> Tensor:
+    """Whether each image's noise is even, and uncorrelated between pixels."""
+    power = noise.square().mean((1, 2, 3), keepdim=True)
+    lags = (noise[..., 1:] * noise[..., :-1], noise[:, :, 1:] * noise[:, :, :-1])
+    correlation = torch.maximum(*(lag.mean((1, 2, 3), keepdim=True).abs() for lag in lags)) / power
+    unevenness = F.avg_pool2d(noise.square().mean(1, keepdim=True), 16).std((2, 3), keepdim=True, correction=0) / power
+    return (correlation < 0.05) & (unevenness < 0.2)
 
 
-def refinement_error(stack: Stack, x: Tensor, y: Tensor, conditions: Tensor | None) -> Tensor:
+def _for_estimator(x: Tensor, y: Tensor) -> Samples:
+    """Pairs in the estimator's unit, with the true map, and weights that make faint and heavy noise count alike."""
+    flat = x.std((2, 3), keepdim=True).amax(1, keepdim=True) < 0.15 * _LEVEL  # which would have no unit
+    x, y = (with_channels(each, 3) for each in (x + flat * (_LEVEL / 4) * torch.randn_like(x), y))
+    image, power = normalised(x), F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2)
+    whole = power.mean((2, 3), keepdim=True)
+    floor = torch.where(whole > 0, 0.8 * _LEVEL, 1.5 * _LEVEL) ** 2
+    weight = image.unit**2 / ((blurred(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).sqrt()
+
+    def logarithm(variance: Tensor) -> Tensor:
+        return ((variance + (0.15 * _LEVEL) ** 2).sqrt() / image.unit).log().clamp(*_LOG_RANGE)
+
+    return {
+        "x": image.x,
+        "y": (y - image.centre) / image.unit,
+        "brightness": image.brightness,
+        "weight": weight,
+        "log sigma": logarithm(blurred(power, 2).clamp(min=0)),
+        "log whole": logarithm(whole),
+        "told": (_is_white(x - y) & sometimes(x, _TOLD)).to(x.dtype),
+    }
+
+
+def _error(
+    stack: Stack, x: Tensor, y: Tensor, conditions: Conditions | None, weight: Tensor | float, floor: float
+) -> Tensor:
     """The result's distance from y. Earlier steps are held near the straight way there, so that each is usable."""
-    inner = (..., slice(_BORDER, -_BORDER), slice(_BORDER, -_BORDER))
-    terms = []
+    inner, terms = (..., slice(_BORDER, -_BORDER), slice(_BORDER, -_BORDER)), []
     for step, moved in enumerate(stack.path(x, conditions), 1):
         left = (1 - step / len(stack)) ** 1.5
-        error = ((moved - y.lerp(x, left))[inner].square().mean((1, 2, 3)) + 1e-4).sqrt().mean()
-        terms.append(error * (_EARLY_STEP_WEIGHT if left else 1))
+        error = (((moved - y.lerp(x, left)).square() * weight)[inner].mean((1, 2, 3)) + floor).sqrt().mean()
+        terms.append(error * (_EARLY_STEPS_WEIGHT / len(stack) if left else 1))
     return torch.stack(terms).sum()
+
+
+def _joint_error(stack: Stack, batch: Samples, crop: int, teaching: Tensor) -> Tensor:
+    """The estimator sees whole patches, and the critics, which cost far more, the same crop of each."""
+    log_sigma, values = stack.helper("estimator")(batch["x"], batch["brightness"])
+    told, side = batch["told"], batch["x"].shape[2]
+    conditions = conditions_of(
+        log_sigma.lerp(batch["log whole"].expand_as(log_sigma), told),
+        values * (1 - told[:, :, 0, 0]),
+        stack.architecture,
+    )
+    top, left = MULTIPLE * torch.randint((side - crop) // MULTIPLE + 1, (2,), device=told.device)
+
+    def cut(images: Tensor, scale: int) -> Tensor:
+        span = torch.arange(crop // scale, device=told.device)
+        return images.index_select(2, span + top // scale).index_select(3, span + left // scale)
+
+    conditions = Conditions(conditions.values, {scale: cut(noise, scale) for scale, noise in conditions.noise.items()})
+    x, y, weight = cut(batch["x"], 1), cut(batch["y"], 1), F.interpolate(cut(batch["weight"], 2), scale_factor=2)
+    mean = x.mean((2, 3), keepdim=True)  # it changes nothing, but TF32 would round the noise away beside it
+    mapping = F.smooth_l1_loss(log_sigma, batch["log sigma"], beta=0.3)
+    return _error(stack, x - mean, y - mean, conditions, weight, 2e-3) + teaching * mapping
 
 
 @dataclass(kw_only=True)
 class Refine(Stage):
     run: Run
-    sides: Sides
+    pairs: Callable[[int], tuple[Tensor, Tensor]]
+    images: Corpus
+    teaches: bool = True  # the estimator is new
 
     @torch.no_grad()
     def begin(self) -> None:
@@ -105,21 +129,31 @@ class Refine(Stage):
             stack.step_sizes[index] = _REFINED_STEP
 
     def learner(self) -> Learner:
-        run, settings, sides = self.run, self.run.settings, self.sides
-        count, chunks = run.pool_size(self.share, self.iterations, sides.crop, sides.target, most=32)
+        run, settings, stack = self.run, self.run.settings, self.run.stack
+        crop, estimates = (settings.crop_size, settings.crop_size), stack.helper("estimator") is not None
+        count, chunks = run.pool_size(self.share, self.iterations, crop, self.images, most=32)
+
+        def draw() -> Samples:
+            x, y = self.pairs(count)
+            return _for_estimator(x, y) if estimates else {"x": x, "y": y}
 
         def loss() -> Tensor:
-            batch = crops(self._pool.samples, settings.batch_size, sides.crop)
-            return refinement_error(run.stack, batch["x"], batch["y"], batch.get("conditions"))
+            if not estimates:
+                batch = crops(self._pool.samples, settings.batch_size, crop)
+                return _error(stack, batch["x"], batch["y"], None, 1, 1e-4)
+            rows = torch.randint(count * chunks, (settings.batch_size,), device=run.device)
+            batch = {name: values[rows] for name, values in self._pool.samples.items()}
+            return _joint_error(stack, batch, settings.crop_size, self._teaching)
 
-        self._before = copy.deepcopy(run.stack.state_dict())
-        self._pool = run.pool(lambda: sides.draw(count, False), chunks, (run.position.stage, rank()))
-        # Renewed often enough that a noisy pixel is seen once or twice.
-        self._period = max(round(1.5 * count * settings.patch_size**2 / settings.batch_size / settings.crop_size**2), 1)
-        return Learner(loss, Optimiser(run.stack.critics, (0.9, 0.99), clip=0.1))
+        self._before, self._teaching = copy.deepcopy(stack.state_dict()), torch.zeros((), device=run.device)
+        self._pool = run.pool(draw, chunks, (run.position.stage, rank()))
+        # Renewed often enough that the critics see a noisy pixel about once.
+        self._period = max(round(count * settings.patch_size**2 / settings.batch_size / settings.crop_size**2), 1)
+        return Learner(loss, Optimiser(stack, (0.9, 0.99), clip=0.5 if estimates else 0.1))
 
     def refresh(self, iteration: int) -> None:
         self._pool.advance(iteration // self._period)
+        self._teaching.fill_(max(0.5 * (1 - iteration / _TEACHING) * self.teaches, 0.03))
 
     def abandon(self) -> None:
         self.run.stack.load_state_dict(self._before)

@@ -1,0 +1,94 @@
+"""Photon and read noise on a Bayer sensor, and then a camera's processing."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.tasks.denoise.simulation.draws import (
+    blurred,
+    either,
+    filtered,
+    framed,
+    gaussian,
+    log_uniform,
+    mixed,
+    smooth_field,
+    sometimes,
+    unframed,
+    uniform,
+    zoomed,
+)
+from ttc_tools.tasks.denoise.simulation.files import Pair, delivered, saved
+from ttc_tools.transport.spectra import colour_basis
+
+_TOE = 0.002  # keeps the tone curve's slope finite at black
+_CROSSTALK = ((0, 0.8, 0.2), (0.3, 0, 0.6), (0.1, 0.8, 0))
+
+
+def banding(like: Tensor, share: float) -> Tensor:
+    """An offset for each row or each column, beside noise of unit deviation."""
+    rows, columns = (torch.randn_like(line).expand_as(like[:, :1]) for line in (like[:, :1, :, :1], like[:, :1, :1]))
+    return either(0.5, rows, columns) * either(share, uniform(like, 0.05, 0.5), 0)
+
+
+class _Camera:
+    """Random settings for each image."""
+
+    def __init__(self, like: Tensor) -> None:
+        taken = (
+            -torch.rand(len(like), 3, 3, device=like.device) * like.new_tensor(_CROSSTALK) * uniform(like, 0.2, 1)[:, 0]
+        )
+        self.matrix = taken + torch.diag_embed(1 - taken.sum(2))
+        self.balance = torch.cat(
+            [uniform(like, 1.2, 2.4), torch.ones_like(like[:, :1, :1, :1]), uniform(like, 1.3, 2.8)], 1
+        )
+        self.gamma, self.contrast = uniform(like, 1.8, 2.4), either(0.7, uniform(like, -0.1, 0.8), 0)
+        self.sites = torch.zeros_like(like[0])
+        row, column = torch.randint(2, (2,)).tolist()
+        self.sites[0, row::2, column::2] = self.sites[2, 1 - row :: 2, 1 - column :: 2] = 1
+        self.sites[1] = 1 - self.sites.sum(0)
+        self.follows_green, self.monochrome = sometimes(like, 0.7), sometimes(like, 0.06)
+        self.softening, self.sharpening = either(0.3, uniform(like, 0.4, 0.9), 0), either(0.5, uniform(like, 0, 1), 0)
+        self.colour_blur, self.zoom = either(0.5, uniform(like, 0.7, 3), 0), either(0.2, uniform(like, 1.1, 2.5), 1)
+
+    def mosaic(self, photos: Tensor) -> Tensor:
+        light = mixed(torch.linalg.inv_ex(self.matrix)[0], photos**self.gamma) * log_uniform(photos, 0.1, 2).clamp(
+            max=1
+        )
+        return ((light / self.balance).clamp(min=0) * self.sites).sum(1, keepdim=True)
+
+    def _interpolated(self, values: Tensor) -> Tensor:
+        square, cross = ((1, 2, 1), (2, 4, 2), (1, 2, 1)), ((0, 1, 0), (1, 4, 1), (0, 1, 0))
+        kernels = values.new_tensor([square, cross, square])[:, None] / 4
+        return F.conv2d(F.pad(values * self.sites, [1] * 4, mode="reflect"), kernels, groups=3)
+
+    def _demosaicked(self, raw: Tensor) -> Tensor:
+        raw = (raw * (self.balance * self.sites).sum(1, keepdim=True)).clamp(max=1)
+        plain, around = self._interpolated(raw), sum(raw.roll(step, axis) for step in (-2, 2) for axis in (2, 3)) / 4
+        green = plain[:, 1:2] + (1 - self.sites[1]) * (raw - around) / 2
+        return torch.where(self.follows_green, green + self._interpolated(raw - green), plain)
+
+    def developed(self, raw: Tensor) -> Tensor:
+        black, white = (level ** (1 / self.gamma) for level in (_TOE, 1 + _TOE))
+        x = ((mixed(self.matrix, self._demosaicked(raw)).clamp(0, 1) + _TOE) ** (1 / self.gamma) - black) / (
+            white - black
+        )
+        x = framed(mixed(colour_basis(3), x + self.contrast * (x * x * (3 - 2 * x) - x)))
+        luma = gaussian(x, self.softening) * (1 + self.sharpening * (1 - gaussian(x, 1)))
+        chroma = gaussian(x, self.colour_blur) * ~self.monochrome
+        x = unframed(filtered(x, torch.cat([luma, chroma, chroma], 1)))
+        return zoomed(mixed(colour_basis(3).T, x), self.zoom).clamp(0, 1)
+
+
+def camera(photos: Tensor) -> Pair:
+    # At full size a camera's picture is softer than a photograph made ready to be shown.
+    photos = blurred(zoomed(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
+    device = _Camera(photos)
+    raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, 2.5e-2)
+    read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()
+    noise = (shot * raw + read).sqrt() * torch.randn_like(raw) + banding(raw, 0.15) * read.sqrt() / 2
+    noise = noise * either(0.3, (0.25 * smooth_field(raw, 3)).exp(), 1)
+    noisy, clean = device.developed(raw + noise), device.developed(raw)
+    # A stack keeps local means, so the target takes on the bias that clipping and tone curves give to noise.
+    clean = clean + blurred((noisy + device.developed(raw - noise)) / 2 - clean, 1.5)
+    return delivered((saved(noisy), clean), 0.5, (70, 98), (device.zoom == 1) & sometimes(raw, 0.12))

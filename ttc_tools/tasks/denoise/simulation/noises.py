@@ -1,0 +1,151 @@
+"""White noise, grain and counted photons, and the mixture of every kind."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ttc_tools.tasks.denoise.simulation import scenes
+from ttc_tools.tasks.denoise.simulation.camera import banding, camera
+from ttc_tools.tasks.denoise.simulation.draws import (
+    blurred,
+    either,
+    filtered,
+    gaussian,
+    grey,
+    log_uniform,
+    mixed,
+    smooth_field,
+    sometimes,
+    uniform,
+    unit_power,
+    zoomed,
+)
+from ttc_tools.tasks.denoise.simulation.files import Pair, compressed, delivered, mean_when_clipped, saved
+from ttc_tools.transport.spectra import colour_basis
+
+
+def white(photos: Tensor) -> Pair:
+    x = scenes.overexposed(either(0.02, scenes.line_art(photos), photos), 0.08)
+    (x,), mono = compressed((x,), sometimes(x, 0.6), (70, 95)), sometimes(x, 0.14)  # most pictures have been a JPEG
+    x, noise = (
+        torch.where(mono, each[0], each[1]) for each in ((grey(x), x), (torch.randn_like(grey(x)), torch.randn_like(x)))
+    )
+    sigma = either(0.65, uniform(x, 5, 55), log_uniform(x, 1.5, 90)) / 255
+    sigma = sigma * either(0.12, (smooth_field(x, 3) * uniform(x, 0.1, 0.6)).exp(), 1)
+    sigma = sigma * either(0.08, ((x.clamp(min=0) + 0.03) / 0.4) ** uniform(x, -0.3, 0.5), 1)
+    clipped = sometimes(x, 0.48)
+    x = x + 0.4 * (clipped & sometimes(x, 0.15) & (x >= 1))  # past white, the noise is clipped away too
+    noisy = x + sigma * noise
+    pair = torch.where(clipped, saved(noisy), noisy), torch.where(clipped, mean_when_clipped(x, sigma), x)
+    noisy, x = compressed(pair, clipped & sometimes(x, 0.2), (75, 98))
+    return noisy, x
+
+
+def spared_by_camera(x: Tensor) -> Tensor:
+    """From 0 to 1: cameras smooth flat areas before they save a picture, and leave more noise near detail."""
+    soft = blurred(grey(x), 0.8)
+    detail = blurred((soft - blurred(soft, 2)).abs(), 2).clamp(min=0)
+    return detail / (detail + 2 / 255)
+
+
+def _grain_spectrum(x: Tensor, size: Tensor, coloured: Tensor) -> Tensor:
+    """For luma and the two opponent colours."""
+
+    def lump(low: Tensor | float, high: Tensor | float) -> Tensor:
+        deviation = low + (high - low) * uniform(x, 0, 1)
+        return unit_power(gaussian(x, deviation, deviation * log_uniform(x, 0.85, 1.18)))
+
+    luma = lump(size, size) + 0.35 * uniform(x, 0, 1).square() * lump(1, 3)
+    luma = luma * (1 - either(0.3, uniform(x, 0.3, 1), 0) * gaussian(x, 2 * size + 0.5))  # sharpened
+    blotches = (lump(size / 2, size + 1.5) + uniform(x, 0, 0.7) * lump(2, 5)) * log_uniform(x, 0.1, 1.2)
+    chroma = either(0.3, luma * log_uniform(x, 0.5, 2), blotches) * coloured
+    return torch.cat([luma, chroma * uniform(x, 0.6, 1.4), chroma * uniform(x, 0.6, 1.4)], 1)
+
+
+def grain(photos: Tensor) -> Pair:
+    """Correlated noise that follows brightness: cameras' JPEGs, film scans, enlarged files."""
+    coarse, mono, zoom = sometimes(photos, 0.4), sometimes(photos, 0.15), either(0.7, uniform(photos, 1, 2.5), 1)
+    x = scenes.overexposed(zoomed(photos, zoom).clamp(0, 1) * log_uniform(photos, 0.25, 1.5).clamp(max=1), 0.1)
+    x = torch.where(mono, grey(x), x)
+    x = either(0.2, 0.8 * x + uniform(x, 0, 0.2), x)
+    size = torch.where(coarse, uniform(x, 0.5, 0.8) * zoom, uniform(x, 0, 0.9))
+    noise = filtered(torch.randn_like(x), _grain_spectrum(x, size, ~mono & sometimes(x, 0.92)))
+    noise, light = unit_power(mixed(colour_basis(3).T, noise)) + banding(x, 0.05), either(0.5, x, grey(x))
+    # A tone curve puts most noise in the shadows; linear data has most in the highlights.
+    shade = (light + uniform(x, 0.02, 0.3)) ** uniform(x, -0.9, 0.6)
+    shade = shade * (1 - uniform(x, 0, 0.9) * light**3) * (1 - uniform(x, 0, 0.8) * (-20 * light).exp())
+    shade = (
+        shade
+        * (1 + either(0.6, uniform(x, 0, 2), 0) * spared_by_camera(x))
+        * either(0.3, (0.3 * smooth_field(x, 3)).exp(), 1)
+    )
+    noise = unit_power(noise * shade) * log_uniform(x, 1.5, 22) / 255
+    bias = blurred(((x + noise).clamp(0, 1) + (x - noise).clamp(0, 1)) / 2 - x, 1.5)
+    return delivered((saved(x + noise), saved(x) + bias), 0.65, (60, 98), ~coarse & sometimes(x, 0.22))
+
+
+def _detector_noise(rate: Tensor, read: Tensor) -> Tensor:
+    counts = torch.poisson(rate)
+    counts = (counts + either(0.55, uniform(rate, 0.1, 0.7), 0) * counts.sqrt() * torch.randn_like(counts)).clamp(min=0)
+    noise = counts - rate + read * (torch.randn_like(rate) + banding(rate, 0.15))
+    beside = either(0.8, noise.roll(1, 3) + sometimes(rate, 0.4) * noise.roll(-1, 3), noise.roll(1, 2))
+    noise = noise + either(0.25, uniform(rate, 0.05, 0.45), 0) * beside  # a slow amplifier
+    spread, run = uniform(rate, 0.45, 1.1), log_uniform(rate, 0.7, 4)
+    noise = either(0.2, blurred(noise, spread) * 3 * spread, noise)
+    lines = filtered(noise, either(0.7, gaussian(rate, 0, run), gaussian(rate, run, 0))) * (3.5 * run).sqrt()
+    return either(0.07, lines + uniform(rate, 0, 0.7) * noise.roll(1, 1), noise)
+
+
+def photons(photos: Tensor) -> Pair:
+    """Counted photons, with a detector's gain and read noise. Most are grey, and some are three dyes."""
+    x, dyes = either(0.85, scenes.cells(photos), grey(photos)).clamp(min=0), sometimes(photos, 0.1)
+    others = [x.lerp(x.roll(shift, 0), uniform(x, 0, 1)) * uniform(x, 0.1, 1) for shift in (1, 2)]
+    light = torch.where(dyes, torch.cat([x, *others], 1), x)
+    rate = light + either(0.5, log_uniform(x, 1e-4, 0.01), log_uniform(x, 0.01, 0.6))
+    rate = rate * either(0.06, log_uniform(x, 0.3, 3), log_uniform(x, 3, 1500))
+    read = either(0.45, log_uniform(x, 0.01, 0.3), log_uniform(x, 0.3, 5))
+    noise, white_level = _detector_noise(rate, read), rate.amax((1, 2, 3), keepdim=True) * log_uniform(x, 0.7, 5)
+    offset = either(0.75, uniform(x, 0, 0.05) + 2 * read / white_level, -uniform(x, 0, 0.01))
+    clean = rate / white_level + offset
+    noisy, clipped = clean + torch.where(dyes, noise, noise[:, :1]) / white_level, sometimes(x, 0.5)
+    bias = blurred(noisy.clamp(0, 1) - noisy - clean.clamp(0, 1) + clean, 3)
+    return torch.where(clipped, saved(noisy), noisy), torch.where(clipped, clean.clamp(0, 1) + bias, clean)
+
+
+def nothing(photos: Tensor) -> Pair:
+    """Clean pictures, so that texture and text are not taken for noise."""
+    x = either(0.12, scenes.grit(photos), either(0.06, scenes.line_art(photos), photos))
+    x = either(0.15, zoomed(x, uniform(x, 1, 2.5)), x)
+    x = scenes.pages(either(0.1, scenes.cells(x), x), 0.25)
+    (x,) = compressed((saved(either(0.15, grey(x), x)),), sometimes(x, 0.55), (60, 98))
+    return x, x
+
+
+def _with_blanks(pair: Pair) -> Pair:
+    """Borders and blown areas, which say nothing about the noise elsewhere."""
+    x = pair[0]
+    bar = torch.linspace(0, 1, x.shape[2], device=x.device)[:, None] < uniform(x, 0.05, 0.6)
+    chosen, level = sometimes(x, 0.08), either(0.5, uniform(x, 0, 2).clamp(max=1), 0)
+    blank = torch.where(sometimes(x, 0.5), bar, smooth_field(x, 4) > uniform(x, 0, 1)) & chosen
+    in_range = (x.amin((1, 2, 3), keepdim=True) >= 0) & (x.amax((1, 2, 3), keepdim=True) <= 1)
+    noisy, clean = (torch.where(blank, level, side) for side in pair)
+    if len(rows := (chosen & in_range & sometimes(x, 0.5)).flatten().nonzero()[:, 0]):
+        noisy[rows], clean[rows] = compressed((noisy[rows], clean[rows]), chosen[rows], (80, 98))
+    return noisy, clean
+
+
+_SHARES: dict[Callable[[Tensor], Pair], float] = {white: 0.32, camera: 0.16, grain: 0.19, photons: 0.2, nothing: 0.13}
+
+
+def anything(photos: Tensor) -> Pair:
+    photos = scenes.pages(photos, 0.012)
+    kinds = torch.multinomial(torch.tensor(list(_SHARES.values())), len(photos), replacement=True)
+    noisy, clean = torch.empty_like(photos), torch.empty_like(photos)
+    for number, kind in enumerate(_SHARES):
+        if len(rows := (kinds == number).nonzero()[:, 0].to(photos.device)):
+            noisy[rows], clean[rows] = (side.expand(-1, 3, -1, -1) for side in kind(photos[rows]))
+    return _with_blanks((noisy, clean))
+
+
+NOISES: dict[str, Callable[[Tensor], Pair]] = {"any": anything, "camera": camera, "grain": grain, "photons": photons}
