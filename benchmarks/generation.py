@@ -96,18 +96,16 @@ def compare(path, options, features, device):
     target = load_examples(path, print).patches.to(device)
     test = torch.from_numpy(np.load(path)["test"][: options.samples]) / 127.5 - 1
     real = features(test[:, None] if test.ndim == 3 else test.movedim(-1, 1))
-    print(
-        f"{path.stem}: {len(real)} test images; training images score {fid(real, features(target[: options.samples])):.2f}"
-    )
+    floor = fid(real, features(target[: options.samples]))
+    print(f"{path.stem}: {len(real)} test images; training images score {floor:.2f}")
     settings = {"target": path, "task": "generate", "size": options.size, "device": device}
     # A first, tiny run of each, so that no timed one pays for loading kernels.
     wgan(ttc_tools.train(steps=1, iterations=40, **settings), target, 1e-3, lambda count, _: count / 40)
     began = time.monotonic()
     model = ttc_tools.train(steps=options.steps, iterations=options.minibatches // options.steps, **settings)
     seconds = time.monotonic() - began
-    print(
-        f"  TTC: {options.minibatches} minibatches, {seconds:.0f} s, FID {fid(real, features(samples_of(model, options.samples))):.2f}"
-    )
+    ours = fid(real, features(samples_of(model, options.samples)))
+    print(f"  TTC: {options.minibatches} minibatches, {seconds:.0f} s, FID {ours:.2f}", flush=True)
 
     def scored(rate, share_done):
         count, spent, samples, cosine = wgan(model, target, rate, share_done, options.samples)

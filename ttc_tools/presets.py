@@ -25,7 +25,9 @@ _ROWS: dict[str, dict[str, Any]] = {
     "translate default": {"priming": (0.04, 0.015), "varies_scale": True},
     "translate own large": {"batch_size": 64},
     #
-    "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32},
+    # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.
+    "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32}
+    | {"learning_rate": 1e-2, "penalty_weight": 300.0},
     "generate own large": {"batch_size": 512},
     #
     "paper": {"minutes": None, "iterations": 5000, "learning_rate": 1e-4, "muon": False, "betas": (0.5, 0.999)}

@@ -76,8 +76,8 @@ def train_bundle(
 def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
     """Whether a finished run is to get more steps. Raises TtcError if anything else has changed."""
     extends = record["steps"] > manifest.steps
-    if extends and "refine" in manifest.phases:
-        raise TtcError(f"cannot add steps to {path}: its critics were refined together")
+    if extends and ("refine" in manifest.phases or manifest.architecture.estimator):
+        raise TtcError(f"cannot add steps to {path}: its critics were refined together, or go with a noise estimator")
     check_unchanged(manifest.settings, record, ("ranks", "steps", "minutes") if extends else ("ranks",))
     return extends
 

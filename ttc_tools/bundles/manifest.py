@@ -39,7 +39,7 @@ class Architecture(Record, frozen=True):
     layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=16)]
     gain: Annotated[float, Meta(gt=0, le=1e3)] = 1.0  # multiplies the filters that see the image
     kind: Literal["filter bank", "paper"] = "filter bank"
-    output_scale: Annotated[float, Meta(gt=0, le=1e4)] = 1.0  # multiplies what the dense layers add to u
+    output_scale: Annotated[float, Meta(gt=0, le=1e4)] = 1.0  # multiplies the output of one of the paper's networks
     repeats_edges: bool = False  # one of the paper's networks pads the image with its edge, not with zeros
     keeps_mean: bool = False  # blind to constants, so that a step moves no intensity in or out
     smooth_strides: bool = False  # strided kernels end in a 2×2 box and the grid shifts each step: no checkerboard

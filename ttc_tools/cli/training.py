@@ -55,7 +55,7 @@ def train(
     batch_size: Annotated[int | None, Option(help="Crops in a minibatch, for each process.")] = None,
     crop_size: Annotated[int | None, Option(help="The side of a crop, a multiple of 16.")] = None,
     step_fraction: Annotated[float | None, Option(help="θ: a step's length as a share of W₁.")] = None,
-    penalty_weight: Annotated[float | None, Option(help="λ: the gradient penalty's weight. Default: 1000.")] = None,
+    penalty_weight: Annotated[float | None, Option(help="λ: the gradient penalty's weight.")] = None,
     learning_rate: Annotated[float | None, Option(help="The optimiser's peak rate.")] = None,
     start_from: Annotated[str, Option(help="Generating: noise, or an untrained generator.")] = "noise",
 ) -> None:

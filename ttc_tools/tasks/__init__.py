@@ -1,4 +1,4 @@
-"""The tasks. Each has a package with its `options`, its way of `applying`, its `recipe` and its `checks`."""
+"""The tasks. Each is a package with its `options`, its way of `applying`, and its `recipe` for training and checking."""
 
 from dataclasses import dataclass, fields
 from importlib import import_module

@@ -132,9 +132,7 @@ class FilterBankCritic(Critic, Weights):
             skip = not layer.dense and layer.stride == 1 and layer.width == inputs
             even = not any(side % 2 for side in (layer.kernel, *(form.size or ())))
             on_cells = index == 0 and layer.stride == 2 and even
-            readout = self[f"readout{index}"][:, None, None] * (
-                max(scale / 2, 1) * (form.output_scale if layer.dense else 1)
-            )
+            readout = self[f"readout{index}"][:, None, None] * max(scale / 2, 1)
             kernels = _Kernels(scale, max(layer.kernel - 1, 0) // 2, skip, on_cells, readout)
             if layer.kernel or layer.dense:
                 weight = self[f"weight{index}"]

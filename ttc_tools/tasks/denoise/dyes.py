@@ -15,7 +15,9 @@ def are_dyes(pixels: np.ndarray) -> bool:
     rows = np.arange(len(pixels) // (2 * _CELL))[:: pixels[..., 0].size // 2**19 + 1, None] * 2 * _CELL + np.arange(
         2 * _CELL
     )
-    constant = [channel.min() == channel.max() for channel in np.moveaxis(pixels, 2, 0)]
+    constant = [
+        channel[0, 0] == channel[-1, -1] and channel.min() == channel.max() for channel in np.moveaxis(pixels, 2, 0)
+    ]
     if any(constant) or len(rows) < 4 or pixels.shape[1] < 8 * _CELL:
         return any(constant) and not all(constant)
     sample = pixels[rows, : pixels.shape[1] // _CELL * _CELL].astype(np.float64)

@@ -135,8 +135,8 @@ class Recipe(recipe.Recipe):
             )
 
         stages = critic_stages(run, sides, 1 if count == 0 else 0.07)
-        if settings.method.makes_pairs:
-            stages[0].before = partial(self._harvest, run)
+        if settings.method.makes_pairs and not run.found:  # a finished stack that gets more steps has none either
+            stages[min(len(run.stack), len(stages) - 1)].before = partial(self._harvest, run)
         if count != 0 and self.source:
             stages += [
                 refining(0.2, count and max(count // 5, 1)),
