@@ -13,6 +13,8 @@ from ttc_tools.evaluation.unpaired import evaluate_folders
 from ttc_tools.tasks.denoise.recipe import Recipe
 from ttc_tools.transport.critic import Critic
 
+BRIEF_PLAIN = {"plain": True, "batch_size": 24, "learning_rate": 6e-3}  # what suits two minutes of one core
+
 
 def changed(**method):
     """Lays settings over every preset."""
@@ -50,7 +52,7 @@ def on_crops(sigma="25.5", **settings):
 
 def plain(**method):
     with changed(**method):
-        return on_crops(plain=True, steps=10)
+        return on_crops(steps=10, **{name: value for name, value in BRIEF_PLAIN.items() if name not in method})
 
 
 def without_w1():
@@ -91,7 +93,7 @@ CASES = {
     "estimator": lambda: on_crops("5-55"),
     "no-estimator": without_estimator,
     "camera": camera,
-    "camera-plain": lambda: camera(plain=True),
+    "camera-plain": lambda: camera(**BRIEF_PLAIN),
     "style": style,
     "no-priming": lambda: style(priming=()),
     "closed-form": closed_form,

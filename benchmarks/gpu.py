@@ -64,7 +64,9 @@ with tempfile.TemporaryDirectory() as name:
         for preset in ("default", "paper"):
             pace = Pace()
             extra = {"refine_iterations": 200} if (task, preset) == ("denoise", "default") else {}
-            options = {"task": task, "preset": preset, "steps": 2, "iterations": 200} | settings | extra
+            options = (
+                {"task": task, "preset": preset, "size": "large", "steps": 2, "iterations": 200} | settings | extra
+            )
             model = ttc_tools.train(source, folder, device=device, observer=pace, **options)
             each = (pace.now - pace.began) / (200 * pace.rounds / (pace.rounds + 1))
             used = model.manifest.settings

@@ -16,10 +16,10 @@ _ROWS: dict[str, dict[str, Any]] = {
     "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 2.5e-3}
     | {"batch_size": 32, "crop_size": 96, "patch_size": 192},
     # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
-    # content, which momentum averages out. With no refinement to mend an overshoot, short steps do better.
-    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 24, "step_fraction": 0.5, "betas": (0.9, 0.99)}
-    | {"learning_rate": 6e-3},
-    "denoise plain large": {"batch_size": 96},
+    # content, which momentum and large batches average out.
+    # With no refinement to mend an overshoot, short steps do better.
+    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 64, "step_fraction": 0.5, "betas": (0.9, 0.99)},
+    "denoise plain large": {"batch_size": 256},
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
     "translate default": {"priming": (0.04, 0.015), "varies_scale": True},

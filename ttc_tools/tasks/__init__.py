@@ -1,4 +1,4 @@
-"""The tasks. Each is a package with its `options`, its way of `applying`, and its `recipe` for training and checking."""
+"""The tasks. Each is a package with its `options`, its way of `applying`, and its `recipe` for training."""
 
 from dataclasses import dataclass, fields
 from importlib import import_module

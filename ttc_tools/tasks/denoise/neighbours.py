@@ -43,20 +43,14 @@ def _flow(own: Tensor, others: Tensor, variance: Tensor) -> Tensor:
     """Lucas and Kanade's, from coarse to fine, on grey images. `variance` is the noise's, as one number."""
     levels = [(own, others)]
     while len(levels) < 2 or min(levels[-1][0].shape[2:]) >= 2 * _COARSEST:
-        levels.append(
-            (
-                F.avg_pool2d(softened(levels[-1][0]), 2, ceil_mode=True),
-                F.avg_pool2d(softened(levels[-1][1]), 2, ceil_mode=True),
-            )
-        )
+        here, there = (F.avg_pool2d(softened(x), 2, ceil_mode=True) for x in levels[-1])
+        levels.append((here, there))
     flow = others.new_zeros(len(others), 2, 1, 1)
     for here, there in levels[:0:-1]:
         flow, window = 2 * F.interpolate(flow, here.shape[2:], mode="bilinear"), 8 if here is levels[1][0] else 4
         edged = F.pad(here, [1] * 4, mode="replicate")
-        slope = (
-            torch.cat([edged[..., 1:-1, 2:] - edged[..., 1:-1, :-2], edged[..., 2:, 1:-1] - edged[..., :-2, 1:-1]], 1)
-            / 2
-        )
+        sideways, downwards = edged[..., 1:-1, 2:] - edged[..., 1:-1, :-2], edged[..., 2:, 1:-1] - edged[..., :-2, 1:-1]
+        slope = torch.cat([sideways, downwards], 1) / 2
         xx, yy, xy = _smoothed(torch.cat([slope.square(), slope.prod(1, keepdim=True)], 1), window).unbind(1)
         xx, yy = xx + _STIFFNESS * variance, yy + _STIFFNESS * variance
         for _ in range(3):
@@ -111,9 +105,8 @@ def merged(own: Frames, others: list[Frames]) -> tuple[Tensor, Tensor]:
     for other in others:
         both = own.variance + other.variance + floor
         # Motion that is sought in a still scene only aligns one plane's noise with the other's.
-        moving = (_smoothed(1 - _agreement(_levelled(other.noisy - own.noisy), both, coarseness), 16) * 20 - 0.5).clamp(
-            0, 1
-        )
+        disagreement = 1 - _agreement(_levelled(other.noisy - own.noisy), both, coarseness)
+        moving = (20 * _smoothed(disagreement, 16) - 0.5).clamp(0, 1)
         flow = moving * _flow(grey, other.pilot.mean(1, keepdim=True), both.mean() / 2)
         difference, theirs = _moved(other.noisy, flow, "bicubic") - own.noisy, _moved(other.variance, flow, "bilinear")
         difference = _levelled(difference)
