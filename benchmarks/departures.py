@@ -38,7 +38,7 @@ def without_w1_stage():
 
 
 def trained(source, target, **settings):
-    return ttc_tools.train(source, target, minutes=options.minutes, device="cpu", **settings)
+    return ttc_tools.train(source, target, minutes=options.minutes, device="cpu", from_bundle="scratch", **settings)
 
 
 def on_crops(sigma="25.5", **settings):
@@ -61,7 +61,7 @@ def without_w1():
 
 
 def without_estimator():
-    with patch("ttc_tools.tasks.denoise.recipe._estimates", lambda _: False):
+    with patch("ttc_tools.tasks.denoise.architectures._estimates", lambda _: False):
         return on_crops("5-55")
 
 

@@ -67,7 +67,7 @@ with tempfile.TemporaryDirectory() as name:
             options = (
                 {"task": task, "preset": preset, "size": "large", "steps": 2, "iterations": 200} | settings | extra
             )
-            model = ttc_tools.train(source, folder, device=device, observer=pace, **options)
+            model = ttc_tools.train(source, folder, device=device, observer=pace, from_bundle="scratch", **options)
             each = (pace.now - pace.began) / (200 * pace.rounds / (pace.rounds + 1))
             used = model.manifest.settings
             print(

@@ -46,6 +46,7 @@ print(torch.ones(9, 9, device="cuda").matmul(torch.ones(9, 9, device="cuda")).su
 def test_a_run_goes_from_the_gpu_to_the_cpu_and_back(folders, monkeypatch):
     monkeypatch.setattr(clock, "CHECKPOINT_SECONDS", 0)
     settings = {"target": folders.clean, "degrade": "noise:25", "steps": 2, "iterations": 60, "refine_iterations": 200}
+    settings["from_bundle"] = "scratch"
     for device, label in (("cuda", "step 2/2"), ("cpu", "refining")):
         with pytest.raises(KeyboardInterrupt):
             ttc_tools.train(output="b", resume=True, device=device, observer=StopAt(label), **settings)

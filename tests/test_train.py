@@ -8,7 +8,7 @@ from samples import Notes, folder, noisy, photo, pieces, psnr, same_weights
 import ttc_tools
 from ttc_tools import TtcError
 from ttc_tools.engine import ttc
-from ttc_tools.tasks.denoise import recipe
+from ttc_tools.tasks.denoise import evidence
 
 TINY = {"device": "cpu", "steps": 2, "iterations": 3, "batch_size": 2, "crop_size": 32}
 
@@ -35,7 +35,16 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
         (tmp_path / name).mkdir()
         for index, piece in enumerate(pieces(seed=noise)):
             tifffile.imwrite(tmp_path / name / f"{index}.tif", shot(piece, noise))
-    model = ttc_tools.train("noisy", "clean", device="cpu", steps=2, iterations=10, refine_iterations=60, crop_size=32)
+    model = ttc_tools.train(
+        "noisy",
+        "clean",
+        from_bundle="scratch",
+        device="cpu",
+        steps=2,
+        iterations=10,
+        refine_iterations=60,
+        crop_size=32,
+    )
     assert model.manifest.phases == ("harvest", "transport", "refine")
     assert model.manifest.intensity[1] < 4500 / 65535
     truth, given = shot(photo("chelsea"), 0), shot(photo("chelsea"), 6)
@@ -46,9 +55,16 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
 
 
 def test_a_denoiser_that_does_harm_is_not_saved(folders, tmp_path, monkeypatch):
-    monkeypatch.setattr(recipe, "denoised", lambda stack, patches: patches * 0.3)
+    monkeypatch.setattr(evidence, "denoised", lambda stack, patches: patches * 0.3)
     with pytest.raises(TtcError, match=r"no bundle was written.*worse"):
-        ttc_tools.train(target=folders.clean, degrade="noise:10", output="b.safetensors", refine_iterations=1, **TINY)
+        ttc_tools.train(
+            target=folders.clean,
+            degrade="noise:10",
+            from_bundle="scratch",
+            output="b.safetensors",
+            refine_iterations=1,
+            **TINY,
+        )
     assert not (tmp_path / "b.safetensors").exists()
 
 

@@ -28,11 +28,8 @@ class Model:
 
     def __init__(self, manifest: Manifest, tensors: Tensors, device: str | torch.device = "auto") -> None:
         self.manifest, self._tensors, self.kind = manifest, tensors, task_named(manifest.task)
-        with torch.inference_mode(False):  # densities need autograd, wherever the model was loaded
-            self.applier = self.kind.applier(manifest)
-            self.stack = self.applier.stack
-            self.stack.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
-            self.stack.requires_grad_(False)
+        self.applier = self.kind.applier.holding(manifest, tensors)
+        self.stack = self.applier.stack
         self.to(device)
 
     def __repr__(self) -> str:

@@ -6,15 +6,19 @@ from ttc_tools.errors import TtcError
 from ttc_tools.training.settings import Method, Settings
 
 # A row applies when all of its words do, and later rows win. `plain` is for --plain, and `own` for all but the paper.
+# `adapt` is for a run that starts from a bundle.
 _ROWS: dict[str, dict[str, Any]] = {
     "": {"minutes": 10.0, "step_fraction": 0.9, "learning_rate": 2e-3, "held_pixels": 2**24},
     "large": {"held_pixels": 2**28},
+    "adapt": {"minutes": 3.0, "first_share": 1.0},
     #
     "denoise own": {"steps": 4, "batch_size": 8, "crop_size": 48, "patch_size": 128},
     "denoise default": {"critic": "small", "makes_pairs": True},
     "denoise default small": {"step_fraction": 0.7, "learning_rate": 4e-3},
     "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 2.5e-3}
     | {"batch_size": 32, "crop_size": 96, "patch_size": 192},
+    "denoise adapt": {"learning_rate": 6e-4},
+    "denoise adapt small": {"batch_size": 4, "crop_size": 64, "patch_size": 96},
     # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
     # content, which momentum and large batches average out.
     # With no refinement to mend an overshoot, short steps do better.
@@ -38,10 +42,10 @@ _ROWS: dict[str, dict[str, Any]] = {
 }
 
 
-def resolve(task: str, given: dict[str, Any]) -> Settings:
+def resolve(task: str, given: dict[str, Any], adapts: bool = False) -> Settings:
     """The preset that the user's checked settings name, with those settings laid over it."""
     preset = "paper" if given.get("preset") == "paper" else "plain" if given.get("plain") else "default"
-    words = {task, preset, given.get("size", "small"), *([] if preset == "paper" else ["own"])}
+    words = {task, preset, given.get("size", "small"), *([] if preset == "paper" else ["own"]), *["adapt"] * adapts}
     chosen = {name: value for key, row in _ROWS.items() if set(key.split()) <= words for name, value in row.items()}
     method = Method(**{name: chosen.pop(name) for name in Method.__struct_fields__ if name in chosen})
     if "minutes" in given or "iterations" in given:

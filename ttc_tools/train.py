@@ -33,6 +33,7 @@ def train(
     source: Location | None = None,
     target: Location | None = None,
     *,
+    from_bundle: Location | None = None,
     output: Location | None = None,
     device: "str | torch.device" = "auto",
     resume: bool = False,
@@ -43,22 +44,25 @@ def train(
 ) -> "Model":
     """Train a stack that moves the images in `source` towards those in `target`.
 
-    `settings` are the fields of `Settings`, named as the command's options are. With `output` the bundle is saved
-    there, and checkpoints beside it. `started`, by time.monotonic(), backdates the start of `minutes`.
+    Without `target`, a denoiser learns from the noisy images alone. `from_bundle` is the bundle to start from, or
+    "scratch"; denoisers start from the built-in one. `settings` are the fields of `Settings`, named as the command's
+    options are. With `output` the bundle is saved there, and checkpoints beside it. `started`, by time.monotonic(),
+    backdates the start of `minutes`.
     Raises TtcError before any training if something is wrong, and afterwards if the run diverged or does harm.
     """
+    from ttc_tools.bundles.file import read_bundle
+    from ttc_tools.bundles.names import locate
     from ttc_tools.tasks.choosing import named_task
     from ttc_tools.training.settings import checked
 
     started, given = started or time.monotonic(), checked(settings)
-    if target is None:
-        raise TtcError("give --target, the folder of images to learn from")
-    task, path = named_task(given, source is not None), None if output is None else Path(output)
+    base = None if from_bundle in (None, "scratch") else read_bundle(locate(from_bundle or ""), str(from_bundle))
+    task = named_task(given, source is not None, target is not None, base[0].task if base else None)
+    source, target, path = (None if location is None else Path(location) for location in (source, target, output))
     _check_output(path, resume, overwrite)
 
-    from ttc_tools.trainer import Output, train_bundle
+    from ttc_tools.trainer import Inputs, Output, train_bundle
 
     files = Output(path, checkpoint_path(path), resume) if path else None
-    return train_bundle(
-        task, given, None if source is None else Path(source), Path(target), files, device, observer, started
-    )
+    inputs = Inputs(source, target, base, from_scratch=from_bundle == "scratch")
+    return train_bundle(task, given, inputs, files, device, observer, started)

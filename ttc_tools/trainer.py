@@ -9,8 +9,10 @@ import msgspec
 import torch
 from torch import Tensor
 
-from ttc_tools.bundles.file import read_bundle, sealed
+from ttc_tools.bundles.file import Tensors, read_bundle, sealed
 from ttc_tools.bundles.manifest import Manifest
+from ttc_tools.bundles.names import built_in
+from ttc_tools.bundles.steps import with_steps
 from ttc_tools.engine.checkpoint import Position, check_unchanged, read_checkpoint
 from ttc_tools.engine.pools import reseed
 from ttc_tools.engine.ranks import agree, joined, rank, world_size
@@ -20,7 +22,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.model import Model
 from ttc_tools.presets import resolve
 from ttc_tools.tasks import Task
-from ttc_tools.tasks.choosing import seen_task
+from ttc_tools.tasks.choosing import default_base, seen_task
 from ttc_tools.tasks.recipe import Recipe
 from ttc_tools.training.corpus import fingerprint
 from ttc_tools.training.events import Observer
@@ -34,11 +36,38 @@ class Output(NamedTuple):
     resume: bool
 
 
+class Inputs(NamedTuple):
+    source: Path | None
+    target: Path | None
+    base: tuple[Manifest, Tensors] | None  # the bundle that the user named to start from
+    from_scratch: bool
+
+
+def _recipe(
+    task: Task | None, given: dict[str, Any], inputs: Inputs, device: torch.device, observer: Observer
+) -> tuple[Recipe, dict[str, Any]]:
+    """And what the bundle will record of the run. That holds no path."""
+    source, target, base, from_scratch = inputs
+    if task is None:
+        assert source is not None and target is not None
+        task = seen_task(source, target, given.get("crop_size", 48), observer.note)
+    if not base and not from_scratch and (name := default_base(task, given)):
+        base = read_bundle(built_in()[name])
+    settings, start = resolve(task.name, ({"steps": base[0].steps} if base else {}) | given, bool(base)), None
+    record = settings.recorded() | {"ranks": world_size()}
+    if base:
+        record["starting_bundle"] = base[0].sha256[:16]
+        start = task.applier.holding(*with_steps(*base, settings.steps))
+        start.stack.to(device)
+    recipe = task.recipe(settings, source, target, start, device, observer.note)
+    sides = {"source": source, "target": target}
+    return recipe, record | {f"{name}_images": fingerprint(at)[:16] for name, at in sides.items() if at}
+
+
 def train_bundle(
     task: Task | None,
     given: dict[str, Any],
-    source: Path | None,
-    target: Path,
+    inputs: Inputs,
     output: Output | None,
     device_name: str | torch.device,
     observer: Observer | None,
@@ -48,21 +77,14 @@ def train_bundle(
     device = pick_device(device_name, observer.note)
     with _training_mode(device), joined(device):
         observer = observer if rank() == 0 else Observer()
-        if task is None:
-            assert source is not None
-            task = seen_task(source, target, given.get("crop_size", 48), observer.note)
-        recipe = task.recipe(resolve(task.name, given), source, target, device, observer.note)
-        record = recipe.settings.recorded() | {"ranks": world_size()}
-        record |= {
-            f"{name}_images": fingerprint(at)[:16] for name, at in (("source", source), ("target", target)) if at
-        }
-        position, saved = Position(record), dict[str, Tensor]()
+        recipe, record = _recipe(task, given, inputs, device, observer)
+        position, saved, extends = Position(record), dict[str, Tensor](), False
         if output and output.resume and output.checkpoint.exists():
             position, saved = read_checkpoint(output.checkpoint)
             check_unchanged(position.settings, record, may_change=("ranks",))
         elif output and output.resume and output.bundle.exists():
             manifest, tensors = read_bundle(output.bundle)
-            if not _extends(manifest, record, output.bundle):
+            if not (extends := _extends(manifest, record, output.bundle)):
                 return Model(manifest, tensors, device)
             recipe.architecture = manifest.architecture
             position = Position(record, step_sizes=[*manifest.step_sizes], w1=[*manifest.w1])
@@ -70,7 +92,7 @@ def train_bundle(
             saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
         reseed(device, recipe.settings.seed, "helpers")
         stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
-        return _complete(recipe, Run(stack, recipe.settings, position, saved, observer), output, started)
+        return _complete(recipe, Run(stack, recipe.settings, position, saved, observer), output, started, extends)
 
 
 def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
@@ -82,14 +104,14 @@ def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
     return extends
 
 
-def _complete(recipe: Recipe, run: Run, output: Output | None, started: float) -> Model:
-    position, extends = run.position, len(run.stack) and not run.position.stage  # a finished stack gets more steps
-    stages = recipe.stages(run)
+def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, extends: bool) -> Model:
+    """With `extends`, a finished stack gets more steps."""
+    position, stages = run.position, recipe.stages(run)
     if extends:
         position.stage = [n for n, stage in enumerate(stages) if stage.phase == "transport"][len(run.stack)]
     if agree(position.elapsed + position.stage, run.device) - (position.elapsed + position.stage):
         raise TtcError("cannot resume: every machine needs the same checkpoint; put the output on a shared disk")
-    run.observer.note(_announcement(run))
+    run.observer.note(_announcement(run, adapts=recipe.base is not None))
     try:
         run.complete(stages, started, output.checkpoint if output else None)
     except Diverged as error:
@@ -130,10 +152,10 @@ def _training_mode(device: torch.device) -> Iterator[None]:
             raise TtcError(f"{device} is out of memory; try a smaller --batch-size or --crop-size") from error
 
 
-def _announcement(run: Run) -> str:
+def _announcement(run: Run, adapts: bool) -> str:
     settings, position = run.settings, run.position
     where = str(run.device) + (f" × {world_size()}" if world_size() > 1 else "")
-    verb = "Resuming" if position.stage or position.iteration else "Training"
+    verb = "Resuming" if position.stage or position.iteration else "Adapting" if adapts else "Training"
     if settings.minutes is None:
         return f"{verb} {settings.steps} steps of {settings.iterations} iterations on {where}."
     minutes = max(settings.minutes - position.elapsed / 60, 0)
@@ -148,7 +170,7 @@ def _finished(recipe: Recipe, run: Run) -> Model:
         "task": run.settings.task,
         "architecture": recipe.architecture,
         "intensity": recipe.intensity,
-        "priming": run.settings.method.priming,
+        "priming": recipe.priming,
         "generator": run.stack.helper("generator") is not None,
     }
     fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases", "settings")}

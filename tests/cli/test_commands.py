@@ -42,6 +42,13 @@ def test_training_gains_psnr_on_a_held_out_image(ttc, folders):
         ("not available", "--source good --target good --device cuda:99"),
         ("cannot degrade", "--target good --degrade fog:3"),
         ("give --source", "--target good"),
+        ("give --target", "--source good --task translate"),
+        ("give --target", "--source good --plain"),
+        ("give --target", "--source good --paired"),
+        ("always starts from nothing", "--source good --target good --plain --from denoise"),
+        ("made to translate", "--source good --target good --task denoise --from monet"),
+        ("only for denoisers and styles", "--target good --from mnist"),
+        ("no such bundle", "--source good --from nowhere"),
     ],
 )
 def test_bad_training_input_is_refused_in_one_line(words, arguments, refused):

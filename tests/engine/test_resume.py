@@ -21,7 +21,9 @@ def constant_checkpoints(monkeypatch):
 
 def test_a_run_stopped_in_every_phase_ends_in_the_same_bundle(folders, tmp_path):
     def train(output, **options):
-        return ttc_tools.train(folders.noisy, folders.clean, output=output, **UNPAIRED, **options)
+        return ttc_tools.train(
+            folders.noisy, folders.clean, output=output, from_bundle="scratch", **UNPAIRED, **options
+        )
 
     for label in ("step 1/2", "step 2/2", "refining", "refining with the noise learned again"):
         with pytest.raises(KeyboardInterrupt):
@@ -84,6 +86,7 @@ def test_two_ranks_hold_equal_weights_and_match_one_process(folders, tmp_path):
     settings = {
         "device": "cpu",
         "degrade": "noise:25",
+        "from_bundle": "scratch",
         "steps": 2,
         "iterations": 8,
         "refine_iterations": 40,

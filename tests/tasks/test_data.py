@@ -7,12 +7,12 @@ from samples import folder, noisy, pieces
 
 from ttc_tools import TtcError
 from ttc_tools.tasks.denoise.degradations import LEVEL, enlarged, parse_degradation
-from ttc_tools.tasks.denoise.harvest import HarvestedNoise, harvest_noise, matching_zoom
+from ttc_tools.tasks.denoise.harvested import matching_zoom
 from ttc_tools.tasks.generate import datasets
 from ttc_tools.tasks.stalling import stalled_after
 from ttc_tools.tasks.survey import survey
 from ttc_tools.training import corpus as corpus_module
-from ttc_tools.training.corpus import Corpus, Cutting, load_corpus
+from ttc_tools.training.corpus import Cutting, load_corpus
 from ttc_tools.transport.filters import gaussian_blur
 
 
@@ -39,21 +39,6 @@ def test_degradations_give_what_a_file_could_hold(spec):
     levels = (spoiled + 1) / LEVEL
     torch.testing.assert_close(levels, levels.round().clamp(0, 255), atol=1e-3, rtol=0)
     assert 0.005 < (spoiled - wanted).std() < 0.45
-
-
-def test_the_harvest_finds_correlation_and_dependence_on_brightness():
-    torch.manual_seed(0)
-    scene = gaussian_blur(patches(pieces(40)), 6)[:, :1]
-    grain = gaussian_blur(torch.randn_like(scene), 0.8)
-    source = scene + grain / grain.std() * 0.05 * (scene + 1.2).sqrt()
-    lay = HarvestedNoise(harvest_noise(source) | {"zoom": torch.tensor(1.0)}, Corpus(source, source, eight_bit=False))
-    dim, bright = (lay(torch.full((200, 1, 128, 128), level))[0] - level for level in (-0.7, 0.4))
-    assert bright.std() / dim.std() == pytest.approx((1.6 / 0.5) ** 0.5, rel=0.2)
-
-    def correlation(x):
-        return ((x[..., 1:] * x[..., :-1]).mean() / x.var()).item()
-
-    assert correlation(bright) == pytest.approx(correlation(grain), abs=0.08)
 
 
 @pytest.mark.parametrize("zoom", [1, 2])

@@ -20,6 +20,8 @@ def _default_output(source: Path | None, target: Path | None, degrade: list[str]
     def name(path: Path) -> str:
         return path.stem if path.is_file() else path.resolve().name
 
+    if source and not target:
+        return Path(f"{name(source)}-denoiser.safetensors")
     start = name(source) if source else "-".join(degrade or ["noise"]).replace(":", "").replace("/", "")
     return Path(f"{start}-to-{name(target or Path())}.safetensors")
 
@@ -30,12 +32,18 @@ def _command_for(task: Task, output: Path) -> str:
 
 
 def train(
-    source: Annotated[Path | None, Option(help="Images of the kind that you have.")] = None,
-    target: Annotated[Path | None, Option(help="Images of the kind that you want. They need not be pairs.")] = None,
+    source: Annotated[Path | None, Option(help="Images of the kind that you have: a folder or one file.")] = None,
+    target: Annotated[Path | None, Option(help="Images of the kind that you want. A denoiser needs none.")] = None,
+    paired: Annotated[bool, Option("--paired", help="Files of the same name show the same scene.")] = False,
+    from_bundle: Annotated[
+        str | None, Option("--from", help="The bundle to adapt, or scratch. Denoisers start from the built-in one.")
+    ] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Default: <source>-to-<target>.safetensors.")] = None,
     task: Annotated[str, Option(help="auto, denoise, translate or generate.")] = "auto",
     degrade: options.Degrade = None,
-    minutes: Annotated[float | None, Option(help="The time for the whole run, from 0.3. Default: 10.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="The time for the whole run, from 0.3. Default: 3 to adapt, else 10.")
+    ] = None,
     steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 30 to translate.")] = None,
     plain: Annotated[
         bool, Option("--plain", help="The paper's objective and steps, with ttc's critics and optimiser.")
@@ -59,7 +67,7 @@ def train(
     learning_rate: Annotated[float | None, Option(help="The optimiser's peak rate.")] = None,
     start_from: Annotated[str, Option(help="Generating: noise, or an untrained generator.")] = "noise",
 ) -> None:
-    """Train a bundle on two unpaired folders, or on one."""
+    """Train a bundle on your own images."""
     arguments: dict[str, Any] = dict(locals())
     started = time.monotonic()
     path = arguments["output"] = output or _default_output(source, target, degrade)
@@ -86,6 +94,11 @@ def train(
                 if not preview_path.exists():
                     say(f"Watch it learn in {preview_path}: source, result so far, target.")
                 write_image(preview_path, grid(rows))
+
+        def comparison(self, rows: np.ndarray, names: list[str]) -> None:
+            if previews:
+                write_image(preview_path, grid(rows))
+                say(f"{preview_path} shows crops, from the top: {', '.join(names)}.")
 
     try:
         with progress() as show:

@@ -49,10 +49,14 @@ def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], may_change: tuple[str, ...] = ()) -> None:
     changes = []
-    for name, value in now.items():
+    # A folder or a starting bundle may have been left out this time.
+    gone = dict.fromkeys(name for name in before if name.endswith(("_images", "_bundle")))
+    for name, value in (gone | now).items():
         if name not in may_change and before.get(name) != value:
             if name.endswith("_images"):
                 changes.append(f"the {name.replace('_', ' ')} have changed")
+            elif name.endswith("_bundle"):
+                changes.append(f"the {name.replace('_', ' ')} has changed")
             else:
                 changes.append(f"{name.replace('_', ' ')} was {before.get(name)} and is now {value}")
     if changes:

@@ -13,10 +13,12 @@ from ttc_tools.engine import ttc
 from ttc_tools.engine.learner import Learner
 from ttc_tools.engine.optimiser import Optimiser
 from ttc_tools.engine.pools import TRAINING_COST, Pool, Samples, choose, crops, half_mirrored, renewed_by, reseed
-from ttc_tools.engine.ranks import rank
+from ttc_tools.engine.ranks import agree, rank
 from ttc_tools.engine.run import Run
 from ttc_tools.engine.stages import Diverged, Stage
 from ttc_tools.training.corpus import Corpus
+from ttc_tools.transport.critic import Critic
+from ttc_tools.transport.stack import Stack
 
 _LEAST_SLOPE = 0.6  # a critic that has learned presses against the penalty's limit of 1
 
@@ -30,6 +32,7 @@ class Sides:
     crop: tuple[int, int]
     mirrors: bool = True  # a target's mirror image is as good as itself
     previews: bool = True
+    earlier: Stack | None = None  # one that was trained on other images, and whose critics may be a better start
 
 
 class _Shared:
@@ -83,6 +86,19 @@ class FitCritic(Stage):
         ttc.warm_start(self.run.critic, self.run.stack)
         if self.run.settings.method.fresh_optimiser:
             self.shared.learner.optimiser.reset()
+        if earlier := self.shared.sides.earlier:
+            self._start_from(earlier.critic(self.step))
+
+    @torch.no_grad()
+    def _start_from(self, other: Critic) -> None:
+        """If it tells the sides apart better than the warm start does."""
+        run = self.run
+        self.refresh(0)
+        reseed(run.device, run.settings.seed, "start", self.step)
+        x, y = (torch.cat(side) for side in zip(*(self.shared.minibatch() for _ in range(4)), strict=True))
+        ours, theirs = (ttc.objective(each, x, y, run.settings.penalty_weight).item() for each in (run.critic, other))
+        if not self.step or agree(theirs > ours, run.device):
+            run.critic.load_state_dict(other.state_dict())
 
     def learner(self) -> Learner:
         return self.shared.learner

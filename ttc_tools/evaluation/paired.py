@@ -12,21 +12,13 @@ from ttc_tools.errors import TtcError
 from ttc_tools.evaluation.baseline import regularised
 from ttc_tools.evaluation.report import Report
 from ttc_tools.images.files import read_picture
-from ttc_tools.images.folders import find_images
+from ttc_tools.images.folders import find_images, matched_by_name
 from ttc_tools.images.picture import Page
 from ttc_tools.model import Model
 from ttc_tools.tasks.denoise.degradations import parse_degradation
 from ttc_tools.transport.pixels import Scale
 
 _PERFECT = 100.0  # dB, for equal images: JSON has no infinity
-
-
-def _by_name(folder: Path) -> dict[Path, Path]:
-    named: dict[Path, Path] = {}
-    for file in find_images(folder):
-        if (other := named.setdefault(file.relative_to(folder).with_suffix(""), file)) != file:
-            raise TtcError(f"cannot match by name: {other} and {file} differ only in their extension")
-    return named
 
 
 def names_match(source: Path, target: Path) -> bool:
@@ -37,13 +29,10 @@ def names_match(source: Path, target: Path) -> bool:
 
 
 def _matched(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
-    sources, targets = _by_name(source), _by_name(target)
-    if missing := [file for name, file in sources.items() if name not in targets]:
-        raise TtcError(f"{missing[0]} has no image of the same name in {target}")
-    for name, file in sources.items():
-        ours, theirs = read_picture(file).main_pages, read_picture(targets[name]).main_pages
+    for file, partner in matched_by_name(source, target).items():
+        ours, theirs = read_picture(file).main_pages, read_picture(partner).main_pages
         if [_values(page).shape for page in ours] != [_values(page).shape for page in theirs]:
-            raise TtcError(f"{file} and {targets[name]} differ in size or channels")
+            raise TtcError(f"{file} and {partner} differ in size or channels")
         yield from zip(ours, theirs, strict=True)
 
 

@@ -74,3 +74,26 @@ def find_images(folder: Path, passed_over: list[Path] | None = None) -> list[Pat
     if passed_over is not None:
         passed_over += others
     return sorted(found)
+
+
+def images_at(location: Path, passed_over: list[Path] | None = None) -> list[Path]:
+    """One file, or those in a tree."""
+    return [location] if location.is_file() else find_images(location, passed_over)
+
+
+def _by_name(folder: Path) -> dict[Path, Path]:
+    named: dict[Path, Path] = {}
+    for file in find_images(folder):
+        if (other := named.setdefault(file.relative_to(folder).with_suffix(""), file)) != file:
+            raise TtcError(f"cannot match by name: {other} and {file} differ only in their extension")
+    return named
+
+
+def matched_by_name(source: Path, target: Path) -> dict[Path, Path]:
+    """For each source file, the target at the same path in its folder, whatever the extension. Two files match."""
+    if source.is_file() and target.is_file():
+        return {source: target}
+    sources, targets = _by_name(source), _by_name(target)
+    if missing := [file for name, file in sources.items() if name not in targets]:
+        raise TtcError(f"{missing[0]} has no image of the same name in {target}")
+    return {file: targets[name] for name, file in sources.items()}

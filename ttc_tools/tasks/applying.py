@@ -1,11 +1,13 @@
 """What a task does with a trained bundle."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from ttc_tools.bundles.file import Tensors
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Page
@@ -23,6 +25,15 @@ class Applier:
             raise TtcError("the bundle is damaged: its architecture does not suit its task")
         self.manifest = manifest
         self.stack = Stack(manifest.architecture, manifest.step_sizes, self.helpers())
+
+    @classmethod
+    def holding(cls, manifest: Manifest, tensors: Tensors) -> Self:
+        """With a bundle's weights, frozen, on the CPU."""
+        with torch.inference_mode(False):  # densities need autograd, wherever the bundle was loaded
+            applier = cls(manifest)
+            applier.stack.load_state_dict({name: torch.tensor(tensor) for name, tensor in tensors.items()})
+            applier.stack.requires_grad_(False)
+        return applier
 
     def suits(self, manifest: Manifest) -> bool:
         return manifest.architecture.channels in (1, 3) and not manifest.generator

@@ -8,20 +8,50 @@ from ttc_tools.errors import TtcError
 from ttc_tools.tasks import Task, task_named
 
 
-def named_task(given: dict[str, Any], has_source: bool) -> Task | None:
+def _from_nothing(given: dict[str, Any]) -> str | None:
+    """The option that asks for the paper's steps alone, if any does."""
+    asked = {
+        "--plain": given.get("plain"),
+        "--preset paper": given.get("preset") == "paper",
+        "--refine-iterations 0": given.get("refine_iterations") == 0,
+    }
+    return next((option for option, is_asked in asked.items() if is_asked), None)
+
+
+def named_task(given: dict[str, Any], has_source: bool, has_target: bool, base_task: str | None) -> Task | None:
     """None if the folders must be looked at. Raises TtcError if the settings and folders contradict each other."""
-    name, degrade = given.get("task", "auto"), given.get("degrade")
+    name, degrade, paired = given.get("task", "auto"), given.get("degrade"), given.get("paired")
     if name != "auto":
         task_named(name)
-    if degrade and name not in ("auto", "denoise"):
-        raise TtcError(f"--degrade trains a denoiser, so it cannot go with --task {name}")
+    if base_task:
+        if option := _from_nothing(given):
+            raise TtcError(f"{option} always starts from nothing, so it cannot go with --from")
+        if name not in ("auto", base_task):
+            raise TtcError(f"--from names a bundle that is made to {base_task}, so it cannot go with --task {name}")
+        if (name := base_task) == "generate":
+            raise TtcError("--from is only for denoisers and styles")
+    if not has_target and (not has_source or paired or name not in ("auto", "denoise") or _from_nothing(given)):
+        raise TtcError("give --target, the images to learn from")
+    if (degrade or paired) and name not in ("auto", "denoise"):
+        raise TtcError(
+            f"{'--degrade' if degrade else '--paired'} trains a denoiser, so it cannot go with --task {name}"
+        )
+    if paired and (not has_source or _from_nothing(given)):
+        raise TtcError(f"--paired cannot go with {_from_nothing(given)}" if has_source else "--paired needs --source")
     if given.get("start_from", "noise") != "noise" and name != "generate":
         raise TtcError("--start-from is only for --task generate")
     if has_source and (degrade or name == "generate"):
         raise TtcError(f"--source cannot go with {'--degrade' if degrade else '--task generate'}, which makes its own")
     if not has_source and not degrade and name != "generate":
         raise TtcError("give --source, or --degrade to make one from the target, or --task generate")
-    return task_named("denoise") if degrade else None if name == "auto" else task_named(name)
+    if degrade or paired or not has_target:
+        return task_named("denoise")
+    return None if name == "auto" else task_named(name)
+
+
+def default_base(task: Task, given: dict[str, Any]) -> str | None:
+    """The built-in bundle that a run starts from unless it is told otherwise."""
+    return task.default_bundle if task.name == "denoise" and not _from_nothing(given) else None
 
 
 def seen_task(source: Path, target: Path, crop_size: int, note: Callable[[str], None]) -> Task:

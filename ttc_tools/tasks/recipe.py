@@ -1,5 +1,6 @@
 """What a task does to train a bundle."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch import nn
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.engine.run import Run
 from ttc_tools.engine.stages import Stage
+from ttc_tools.tasks.applying import Applier
 from ttc_tools.training.corpus import Corpus, Cutting
 from ttc_tools.training.settings import Settings
 from ttc_tools.transport.pixels import with_channels
@@ -26,13 +28,15 @@ class Recipe:
 
     settings: Settings
     source_path: Path | None
-    target_path: Path
+    target_path: Path | None
+    base: Applier | None  # the bundle that the run starts from, on the device
     device: torch.device
     note: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.architecture: Architecture
         self.intensity = (0.0, 1.0)
+        self.priming = self.base.manifest.priming if self.base else self.settings.method.priming
         self.load()
 
     def load(self) -> None:
@@ -47,6 +51,15 @@ class Recipe:
 
     def review(self, run: Run) -> None:
         """Say how the finished run went. Raises TtcError if its stack should not be kept."""
+
+    def revert(self, run: Run) -> None:
+        """Make the run's stack the one that it started from."""
+        assert self.base is not None
+        stack, manifest, position = self.base.stack, self.base.manifest, run.position
+        run.stack.critics = copy.deepcopy(stack.critics).requires_grad_()
+        run.stack.load_state_dict(stack.state_dict())
+        position.step_sizes[:], position.w1, position.held_out_w1 = stack.step_sizes, [*manifest.w1], []
+        position.phases = [*manifest.phases]
 
     def cutting(self, shrink_to: int | None = None, zooms: tuple[float, ...] = (1.0,)) -> Cutting:
         settings, minutes = self.settings, self.settings.minutes or 10

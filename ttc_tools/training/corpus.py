@@ -15,11 +15,20 @@ from torch import Tensor
 from ttc_tools.errors import TtcError
 from ttc_tools.images.colour import to_srgb
 from ttc_tools.images.files import read_picture
-from ttc_tools.images.folders import describe_passed_over, find_images
+from ttc_tools.images.folders import describe_passed_over, images_at
+from ttc_tools.images.picture import Page, Picture
 from ttc_tools.transport.filters import mirrored, resize
 from ttc_tools.transport.pixels import Scale, with_channels
 
+REFERENCE = Path(__file__).parent / "reference"  # a few varied pictures
 _HELD_OUT_EVERY = 12  # one image in so many
+
+Shown = tuple[Page, np.ndarray]  # an HWC plane, and the page that it is from
+PlanesOf = Callable[[Path, list[Page]], list[Shown]]
+
+
+class NoImages(TtcError):
+    """None of the files could be used."""
 
 
 @dataclass
@@ -49,11 +58,13 @@ class Cutting:
     decoded: float  # pixels to decode, at most: large files would use up the run's time
     shrink_to: int | None = None  # larger images are first reduced to this shorter side
     zooms: tuple[float, ...] = (1.0,)  # image pixels to a patch pixel, drawn for each patch
+    repeats: float = 4  # times its own area that is cut from an image, at most
+    channels: int = 3
 
 
 def fingerprint(location: Path) -> str:
     """Changes when images are added, removed, renamed or edited, but not when the folder is moved."""
-    files = find_images(location) if location.is_dir() else [location] if location.is_file() else []
+    files = images_at(location) if location.exists() else []
     digest = hashlib.sha256()
     for file in files:
         digest.update(bytes(file.relative_to(location)))
@@ -70,10 +81,10 @@ def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: 
     if cutting.shrink_to and (factor := cutting.shrink_to / min(plane.shape[:2])) < 1:
         whole = resize(scale.tensor(plane), *(round(side * factor) for side in plane.shape[:2]))
     size = plane.shape[:2] if whole is None else whole.shape[2:]
-    for _ in range(count):
+    for down in sorted(chance.random() for _ in range(count)):  # of a lone image, the bottom is then held out
         zoom = min(chance.choice(cutting.zooms), max(min(size) / cutting.side, 1))
         spans = [min(round(cutting.side * zoom), side) for side in size]
-        top, left = (chance.randint(0, side - span) for side, span in zip(size, spans, strict=True))
+        top, left = int(down * (size[0] - spans[0] + 1)), chance.randint(0, size[1] - spans[1])
         rows, columns = slice(top, top + spans[0]), slice(left, left + spans[1])
         patch = scale.tensor(plane[rows, columns]) if whole is None else whole[..., rows, columns]
         patch = resize(patch, *(min(round(span / zoom), cutting.side) for span in spans))
@@ -88,13 +99,24 @@ def _jpeg_quality(tables: dict[int, list[int]]) -> int:
     return round(min(max(100 - percent / 2 if percent < 100 else 5000 / percent, 5), 100))
 
 
-def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None]) -> Corpus:
+def standard_pages(picture: Picture, srgb: bool = False) -> list[Page]:
+    """Grey, RGB or channels."""
+    return [to_srgb(page) if srgb or page.colour in ("cmyk", "lab") else page for page in picture.main_pages]
+
+
+def _every_plane(file: Path, pages: list[Page]) -> list[Shown]:
+    return list(Picture(pages).planes())
+
+
+def load_corpus(
+    folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None], planes_of: PlanesOf = _every_plane
+) -> Corpus:
     """One image is decoded at a time, and a folder with more images than there are patches is sampled."""
     passed_over: list[Path] = []
-    files, chance = find_images(folder, passed_over), random.Random(seed)
+    files, chance = images_at(folder, passed_over), random.Random(seed)
     chance.shuffle(files)
     capacity, budget = cutting.pixels // cutting.side**2, cutting.decoded
-    patches = torch.empty(capacity, cutting.side, cutting.side, 3).permute(0, 3, 1, 2)
+    patches = torch.empty(capacity, cutting.side, cutting.side, cutting.channels).permute(0, 3, 1, 2)
     owners: list[int] = []  # the image that each patch is from
     deep: list[bool] = []
     skipped: list[str] = []
@@ -103,37 +125,38 @@ def load_corpus(folder: Path, cutting: Cutting, seed: int, warn: Callable[[str],
         if len(owners) == capacity or (budget <= 0 and qualities.total() >= _HELD_OUT_EVERY):
             break
         try:
-            picture = read_picture(file)
-            picture.pages = [
-                to_srgb(page) if cutting.shrink_to or page.colour in ("cmyk", "lab") else page for page in picture.pages
-            ]
+            pages = standard_pages(read_picture(file), srgb=bool(cutting.shrink_to))
+            planes = planes_of(file, pages)
         except TtcError as error:
             skipped.append(str(error))
             continue
-        planes = [(page, plane) for page, plane in picture.planes() if min(plane.shape[:2]) >= cutting.smallest]
         if not planes:
+            skipped.append(f"{file} has nothing to learn from")
+            continue
+        if not (planes := [(page, plane) for page, plane in planes if min(plane.shape[:2]) >= cutting.smallest]):
             skipped.append(f"{file} is smaller than a crop ({cutting.smallest}×{cutting.smallest})")
             continue
-        size = sum(page.pixels[..., 0].size for page in picture.pages)
+        size = sum(page.pixels[..., 0].size for page in pages)
         to_come = min(len(files) - index, max(budget / size, _HELD_OUT_EVERY - qualities.total(), 1))
         share, budget = math.ceil((capacity - len(owners)) / to_come), budget - size
         planes = chance.sample(planes, min(len(planes), share))
         for page, plane in planes:
-            # Beyond four times its area, more patches only repeat the image.
-            count = min(share // len(planes), math.ceil(4 * plane.shape[0] * plane.shape[1] / cutting.side**2))
+            count = min(
+                share // len(planes), math.ceil(cutting.repeats * plane.shape[0] * plane.shape[1] / cutting.side**2)
+            )
             for patch in _cut(plane, Scale.between(*page.value_range), cutting, count, chance):
                 patches[len(owners)] = patch
                 owners.append(qualities.total())
-                deep.append(plane.dtype != np.uint8)
-        tables = picture.pages[0].details.get("qtables")
+                deep.append(page.pixels.dtype != np.uint8)
+        tables = pages[0].details.get("qtables")
         qualities[_jpeg_quality(tables) if tables else None] += 1
     if not owners:
-        raise TtcError(f"no usable images in {folder}: {skipped[0]}")
+        raise NoImages(f"no usable images in {folder}: {skipped[0]}")
     for problem in [*skipped, *([describe_passed_over(passed_over)] if passed_over else [])]:
         warn(f"Skipped: {problem}")
 
     patches, intensity = patches[: len(owners)], (0.0, 1.0)
-    if all(torch.equal(part[:, 0], part[:, 1]) and torch.equal(part[:, 0], part[:, 2]) for part in patches.split(64)):
+    if cutting.channels == 3 and all(torch.equal(part[:, 1:], part[:, :2]) for part in patches.split(64)):
         patches = with_channels(patches, 1)
     if any(deep):  # deep files seldom fill their range: 12 bits in 16, or floats in photons
         rows = [row for row, is_deep in enumerate(deep) if is_deep]

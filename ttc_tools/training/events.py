@@ -25,3 +25,6 @@ class Observer:
 
     def preview(self, rows: np.ndarray) -> None:
         """Held-out samples after each step, as (rows, N, H, W, C) from 0 to 1: the start, the present, the target."""
+
+    def comparison(self, rows: np.ndarray, names: list[str]) -> None:
+        """At the end, crops of inputs and what each bundle makes of them, as in `preview`, with each row's name."""

@@ -38,6 +38,7 @@ class Settings(Record, frozen=True, kw_only=True):
     minutes: Annotated[float, Meta(ge=0.3, le=1e6)] | None = None  # None when iteration counts set the length
     steps: Annotated[int, Meta(ge=1, le=1000)]
     plain: bool = False
+    paired: bool = False
     preset: Literal["default", "paper"] = "default"
     size: Literal["small", "large"] = "small"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
@@ -56,8 +57,11 @@ class Settings(Record, frozen=True, kw_only=True):
         return max(self.method.patch_size, self.crop_size)
 
     def recorded(self) -> dict[str, Any]:
+        left_out = ("method",) if self.paired else ("method", "paired")
         return {
-            name: value for name, value in msgspec.json.decode(msgspec.json.encode(self)).items() if name != "method"
+            name: value
+            for name, value in msgspec.json.decode(msgspec.json.encode(self)).items()
+            if name not in left_out
         }
 
 

@@ -26,7 +26,7 @@ _ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
 _NEIGHBOURS = 4  # on each side
 
 
-def _series(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
+def series_of(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
     """Runs of planes that follow each other in time, or else in depth."""
     lengths = {axis: len({plane.place[axis] for plane in planes}) for axis in "TZ" if axis in planes[0].place}
     along = max(lengths, key=lambda axis: min(lengths[axis], 3), default=None)
@@ -36,6 +36,13 @@ def _series(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
     for plane in sorted(planes, key=lambda plane: plane.place[along]):
         runs.setdefault(tuple(at for axis, at in plane.place.items() if axis != along), []).append(plane)
     return list(runs.values())
+
+
+def planes_to_denoise(page: Page, results: int = 0, spare_flat: bool = True, dyes: bool = True) -> Planes:
+    planes = Planes(page, results, measured=True, spare_flat=spare_flat)
+    if dyes and page.colour == "rgb" and planes.are(are_dyes):
+        planes.split_colours()
+    return planes
 
 
 class Applier(applying.Applier):
@@ -55,9 +62,8 @@ class Applier(applying.Applier):
 
     def _planes(self, page: Page, results: int) -> Planes:
         noise = all(str(spec).startswith("noise") for spec in self.manifest.settings.get("degrade", ()))
-        split = self.manifest.architecture.channels == 1
-        planes = Planes(page, results, measured=True, spare_flat=noise)
-        if split or (self._maps and page.colour == "rgb" and planes.are(are_dyes)):
+        planes = planes_to_denoise(page, results, spare_flat=noise, dyes=self._maps)
+        if self.manifest.architecture.channels == 1:
             planes.split_colours()
         return planes
 
@@ -92,7 +98,9 @@ class Applier(applying.Applier):
             else:
                 runs = [group]
                 if self._maps:
-                    runs = [[p] for p in group] if options.neighbours == 0 else _series(group, bool(options.neighbours))
+                    runs = (
+                        [[p] for p in group] if options.neighbours == 0 else series_of(group, bool(options.neighbours))
+                    )
                 work = [partial(self._denoise, run, stops, options) for run in runs]
             for each in work:
                 within_memory(each, options.tile, self.stack.device)

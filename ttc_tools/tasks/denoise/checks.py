@@ -1,7 +1,9 @@
-"""Whether what was trained is worth keeping."""
+"""Whether what was trained is worth keeping, and how to show it."""
 
-from collections.abc import Callable
+import math
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,23 +11,28 @@ from ttc_tools.errors import TtcError
 from ttc_tools.transport.filters import gaussian_blur
 
 _MOST_CORRELATION = 0.35
+_SHOWN, _SHOWN_SIDE = 6, 96
 
 
-def _decibels(error: Tensor) -> float:
-    return -10 * (error.square().mean() / 4 + 1e-12).log10().item()
+class Trial(NamedTuple):
+    """The errors, on one kind of evidence, of the result and of what it is compared with."""
+
+    evidence: str
+    errors: dict[str, float]
+    slack: float = 0.0  # dB that the result may lose here
+
+    def decibels(self, name: str) -> float:
+        return -10 * math.log10(self.errors[name] / 4 + 1e-16)
+
+    def beats(self, winner: str, loser: str) -> bool:
+        return self.decibels(winner) + self.slack > self.decibels(loser)
+
+    def __str__(self) -> str:
+        return f"{self.evidence}: {', '.join(f'{self.decibels(name):.2f} dB {name}' for name in self.errors)}."
 
 
-def check_denoiser(pairs: tuple[Tensor, Tensor], source: Tensor | None, denoise: Callable[[Tensor], Tensor]) -> str:
-    """Raise TtcError if the stack makes images worse; otherwise say what was measured."""
-    x, y = pairs
-    before, after = _decibels(x - y), _decibels(denoise(x) - y)
-    if not after > before:
-        raise TtcError(f"the result makes held-out images worse ({before:.1f} dB to {after:.1f}); try more --minutes")
-    report = f"Held-out pairs go from {before:.1f} dB to {after:.1f} dB."
-    if source is None:
-        return report
-    kept = denoise(source)
-    # Noise is unrelated to the picture under it; lost edges and texture are not.
+def check_keeps_detail(source: Tensor, kept: Tensor) -> None:
+    """Noise is unrelated to the picture under it; lost edges and texture are not."""
     removed, structure = (source - kept).flatten(1), (kept - gaussian_blur(kept, 2)).flatten(1)
     correlation = torch.cosine_similarity(removed, structure).median().item()
     if correlation > _MOST_CORRELATION:
@@ -33,5 +40,13 @@ def check_denoiser(pairs: tuple[Tensor, Tensor], source: Tensor | None, denoise:
             f"the result removes detail from the source, not just noise (correlation {correlation:.2f} with the "
             "picture); if the folders differ in style, use --task translate"
         )
-    size = 127.5 * removed.square().mean().sqrt().item()
-    return f"{report} It takes {size:.1f}/255 from the source, with correlation {correlation:.2f} to the picture."
+
+
+def sheet(rows: list[Tensor]) -> np.ndarray:
+    """As `Observer.comparison` takes it: the busier patches, at twice their size, with their contrast stretched."""
+    stacked = torch.stack(rows)[..., :_SHOWN_SIDE, :_SHOWN_SIDE]
+    order = stacked[-1].std((2, 3)).mean(1).argsort(descending=True)
+    stacked = stacked[:, order[:: max(len(order) * 2 // 3 // _SHOWN, 1)][:_SHOWN]]
+    low, high = stacked[0].flatten(1).quantile(stacked.new_tensor([0.002, 0.998]), dim=1)[..., None, None, None]
+    shown = ((stacked - low) / (high - low + 1e-12)).clamp(0, 1).repeat_interleave(2, 3).repeat_interleave(2, 4)
+    return shown.movedim(2, -1).cpu().numpy()

@@ -1,115 +1,150 @@
-"""Learning a folder's noise from its flat parts, to lay it on other images.
+"""Measuring a source's noise: how it follows brightness, its spectrum in each patch, and its bands."""
 
-Critics learn every difference between two folders, sharpness and contrast too. These pairs differ only by noise.
-"""
-
-from dataclasses import dataclass
+import math
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.errors import TtcError
-from ttc_tools.tasks.denoise.degradations import as_saved, enlarged, jpeg_pair
-from ttc_tools.tasks.denoise.simulation.draws import filtered, log_uniform, mixed, pick, uniform
-from ttc_tools.tasks.denoise.simulation.files import mean_when_clipped
-from ttc_tools.tasks.denoise.simulation.noises import spared_by_camera
-from ttc_tools.training.corpus import Corpus
-from ttc_tools.transport.filters import gaussian_blur, sharpness
-from ttc_tools.transport.spectra import blocks, colour_basis
+from ttc_tools.tasks.denoise.banding import column_offsets, row_offsets
+from ttc_tools.tasks.denoise.patches import denoised_with_map
+from ttc_tools.tasks.denoise.simulation.draws import blurred, grey, mixed
+from ttc_tools.transport.stack import Stack
 
-HARVEST_PATCHES = 192  # of the source are looked at
-_SIDE = 32  # of a block whose spectrum is taken
-_KNOTS = 17  # of the brightness curve, from −1 to 1
+SIDE = 32  # of a block whose spectrum is taken
+_KNOTS = 12  # of the brightness curve
+_REACH = 12  # pixels over which noise is taken to be correlated, at most
+_MOST_COARSE = 0.62  # of an octave's power is in the one below, where noise alone shows
+_MOST_UNEVEN = 1.75  # fine power in a typical place, over that in a flat one
+_MOST_LEFT_IN = 0.15  # of the fine power in flat places
 
-
-def _along(curve: Tensor, brightness: Tensor) -> Tensor:
-    at = ((brightness + 1) / 2 * (_KNOTS - 1)).clamp(0, _KNOTS - 1.001)
-    return torch.lerp(curve[at.long()], curve[at.long() + 1], at.frac())
+Harvest = dict[str, Tensor]
 
 
-def _brightness_curve(level: Tensor, brightness: Tensor, flatness: Tensor) -> Tensor:
-    """The noise's deviation at each knot, from the flatter half of the blocks that are about that bright."""
-    order, curve = brightness.argsort(), []
-    groups = [group[flatness[group] >= flatness[group].median()] for group in order.chunk(24)]
-    centres, levels = (
-        torch.stack([values[group].median() for group in groups]) for values in (brightness, level.log())
-    )
-    for knot in torch.linspace(-1, 1, _KNOTS).tolist():
-        curve.append(((centres - knot).square() / -0.02).softmax(0) @ levels)
-    return torch.stack(curve).exp()
+def deviation_at(harvest: Harvest, brightness: Tensor) -> Tensor:
+    """The noise's deviation at each brightness, over its typical one."""
+    knots, curve = harvest["knots"], harvest["curve"]
+    above = torch.searchsorted(knots, brightness.contiguous()).clamp(1, len(knots) - 1)
+    share = (brightness - knots[above - 1]) / (knots[above] - knots[above - 1] + 1e-9)
+    return curve[above - 1].lerp(curve[above], share.clamp(0, 1))
 
 
-def harvest_noise(source: Tensor, content: Tensor | None = None) -> dict[str, Tensor]:
-    """Spectra of the noise in flat blocks, and its curve against brightness.
+def _brightness_curve(content: Tensor, sigma: Tensor) -> Harvest:
+    """Fits log σ as a level for each patch plus one curve, since shots differ in gain."""
+    light, log_sigma = (F.avg_pool2d(x.mean(1), 4).flatten(1) for x in (content, (sigma + 1e-9).log()))
+    shares = torch.linspace(0, torch.pi, _KNOTS, device=light.device).cos().mul(-0.495).add(0.5)
+    knots = light.flatten().quantile(shares)
+    members = F.one_hot(torch.bucketize(light, (knots[1:] + knots[:-1]) / 2), _KNOTS).to(light)
+    members *= (log_sigma > log_sigma.quantile(0.8, 1, keepdim=True) - 2.5)[..., None]  # not blown or masked
+    counts, sums = members.sum(1), (members * log_sigma[..., None]).sum(1)
+    curve = torch.zeros_like(knots)
+    for _ in range(20):
+        levels = (sums - counts * curve).sum(1, keepdim=True) / counts.sum(1, keepdim=True)
+        curve = (sums - counts * levels).sum(0) / counts.sum(0).clamp(min=1)
+    used = counts.sum(0) > 0
+    used[[0, -1]] |= used.sum() < 2
+    return {"knots": knots[used], "curve": curve[used].exp()}
 
-    `content` is a guess at the source without its noise. A blur will do at first; a trained stack tells flat blocks
-    from faint texture better, and leaves a residual that shows the noise in busy parts too.
+
+def _blocks(x: Tensor) -> Tensor:
+    """NCHW as (N, blocks, C, SIDE, SIDE), overlapping by half."""
+    return x.unfold(2, SIDE, SIDE // 2).unfold(3, SIDE, SIDE // 2).flatten(2, 3).transpose(1, 2)
+
+
+def _waves(x: Tensor) -> Tensor:
+    """Each block's Fourier transform, scaled so that white noise has its variance as its power."""
+    taper = torch.hann_window(SIDE + 2, periodic=False, device=x.device)[1:-1]
+    window, cut = torch.outer(taper, taper), _blocks(x)
+    return torch.fft.rfft2((cut - cut.mean((3, 4), keepdim=True)) * (window / window.norm()))
+
+
+def _radius(like: Tensor) -> Tensor:
+    down, across = torch.fft.fftfreq(SIDE, 1 / SIDE), torch.fft.rfftfreq(SIDE, 1 / SIDE)
+    return torch.hypot(down[:, None], across).to(like.device)
+
+
+def _floor(power: Tensor, activity: Tensor) -> tuple[Tensor, Tensor]:
+    """The spectrum that blocks would have with no picture in them, at least; and the flattest blocks.
+
+    The picture's power grows from the flattest blocks to busier ones, and the noise's does not.
     """
-    content = gaussian_blur(source, 1.5) if content is None else content
-    smooth = gaussian_blur(content, 5)
-    residual = blocks(source - content, _SIDE).flatten(2)
-    level = (residual.abs().mean(2) * 1.25).flatten()
-    activity = blocks(content - smooth, _SIDE).mean(2).std((2, 3)).flatten()
-    brightness = blocks(content, _SIDE).mean((2, 3, 4)).flatten()
-    live = (level > 0.02 * level.mean()).nonzero()[:, 0]  # not burnt out or masked
-    if len(live) < 8 or level.mean() < 1e-5:
+    order = activity.argsort()
+    flat, busier = order[: max(len(order) // 6, 1)], order[len(order) // 4 : len(order) // 2 + 1]
+    # Medians, so that a few edges do not count. That of a power of noise is ln 2 of its mean.
+    least, more = (power[rows].median(0)[0] / math.log(2) for rows in (flat, busier))
+    return (least * (2 - len(flat) ** -0.5) - more.maximum(least)).clamp(min=0), flat
+
+
+def _correlations(power: Tensor) -> Tensor:
+    """By lag, with lag 0 in the middle."""
+    # A block says little of its lowest frequencies. Noise goes on there as it does just above.
+    radius = _radius(power)
+    ring = power[..., (radius > 1.9) & (radius < 3.1)].mean(-1)
+    power = torch.where(radius < 1.9, ring[..., None, None], power)
+    lags = torch.fft.fftshift(torch.fft.irfft2(power, (SIDE, SIDE)), (-2, -1))
+    distance = torch.arange(SIDE, device=power.device) - SIDE / 2
+    fade = (2 - 2 * torch.hypot(distance[:, None], distance) / _REACH).clamp(0, 1)
+    return lags * fade
+
+
+def _band_power(x: Tensor, finest: float, coarsest: float) -> Tensor:
+    return blurred((blurred(x, finest) - blurred(x, coarsest)).square().mean(1, keepdim=True), 8).clamp(min=1e-20)
+
+
+def _where_least(shares: Tensor) -> float:
+    """In the places of a typical patch where it is lowest."""
+    return shares[..., ::8, ::8].flatten(1).quantile(0.2, dim=1).median().item()
+
+
+def _is_even(power: Tensor, source: Tensor) -> bool:
+    """Once brightness is allowed for."""
+    ground = blurred(source, 4)
+    evened = power / deviation_at(_brightness_curve(ground, power.sqrt()), grey(ground)).square()
+    low, high = evened[..., ::8, ::8].flatten(1).quantile(power.new_tensor([0.1, 0.6]), dim=1)
+    return (high / low).median().item() < _MOST_UNEVEN
+
+
+@torch.no_grad()
+def harvest_noise(source: Tensor, stack: Stack) -> Harvest:
+    """What `harvested.laid_on` needs to make more such noise, and as "content" the patches without it."""
+    columns, rows = column_offsets(source), row_offsets(source)
+    source = source - columns - rows
+    content, sigma = denoised_with_map(stack, source)
+    harvest = {"columns": columns, "rows": rows, "content": content}
+    # Texture has as much power in each octave as in the next finer one. Noise has far less.
+    plain = _where_least(_band_power(source, 2, 4) / _band_power(source, 1, 2)) < _MOST_COARSE
+    fine = _band_power(source, 0, 1.5)
+    if (
+        unknown := plain
+        and _where_least(_band_power(content, 0, 1.5) / fine) > _MOST_LEFT_IN
+        and _is_even(fine, source)
+    ):
+        # The stack takes this noise for picture. A blur will do for a start, though not as a clean picture.
+        content, sigma, harvest["content"] = blurred(source, 3), fine.sqrt(), content[:0]
+    harvest |= _brightness_curve(content, sigma)
+
+    shade = deviation_at(harvest, blurred(content, 2))
+    residual = (source - content) / shade
+    samples = residual[..., ::4, ::4].transpose(0, 1).flatten(1)
+    colours = torch.linalg.eigh((samples @ samples.T).cpu())[1].T.flip(0).to(source)
+    removed, whole = (_waves(mixed(colours, x)) for x in (residual, (source - blurred(content, 10)) / shade))
+    # The residual alone lacks the noise that was left in, most of all at low frequencies. Its product with the noisy
+    # picture does not: for the best denoiser, E[(y − x̂) y] = E[n y] = σ².
+    seen, power = (removed * whole.conj()).real, whole.abs().square()
+    level = removed.abs().square().mean((2, 3, 4))
+    live = level > 0.1 * level.quantile(0.75, 1, keepdim=True) + 1e-12
+    typical = torch.where(live, level, torch.nan).nanquantile(0.25 if unknown else 0.5, 1).nan_to_num(0)
+    if live.sum() < 4 or typical.max() < 1e-9:
         raise TtcError("the source images show no noise to learn from")
-    level, brightness, flatness = level[live], brightness[live], (level / (activity + 1e-6))[live]
-    curve = _brightness_curve(level, brightness, flatness)
-
-    # Fine texture passes for flat, but it stands out from the curve.
-    score = flatness / (level / _along(curve, brightness)).clamp(min=1)
-    chosen = score.topk(min(max(len(live) // 5, 8), 1024)).indices
-    noise = blocks(source - smooth, _SIDE).flatten(0, 1)[live[chosen]]
-    noise = (noise - noise.mean((2, 3), keepdim=True)) / _along(curve, brightness[chosen])[:, None, None, None]
-    taper = torch.hann_window(_SIDE + 2, periodic=False, device=source.device)[1:-1].sqrt()
-    window = torch.outer(taper, taper)
-    opponent = torch.einsum("oc,nchw->nohw", colour_basis(source.shape[1]).to(source.device), noise)
-    power = torch.fft.fft2(opponent * window).abs().square() / window.square().sum()
-    # Neighbours in the corpus are from one image: their mean is a steady spectrum that is still one camera's.
-    groups = power[chosen.argsort()].split(8)
-    spectra = torch.stack([group.mean(0) for group in groups])
-    # Taking the content away took the lowest frequencies with it. Noise goes on there as it does just above.
-    frequency = torch.fft.fftfreq(_SIDE, 1 / _SIDE, device=source.device)
-    radius = torch.hypot(frequency[:, None], frequency)
-    ring = spectra[..., (radius > 1.9) & (radius < 3.1)].mean(2)
-    return {"spectra": torch.where(radius < 1.9, ring[..., None, None], spectra), "curve": curve}
-
-
-def matching_zoom(source: Tensor, target: Tensor) -> Tensor:
-    """The enlargement that makes the target as soft as the source. Sharper ones teach a stack to keep noise."""
-    wanted, sample = sharpness(source), target[:: max(len(target) // 24, 1)]
-    gaps = {zoom: abs(sharpness(enlarged(sample, zoom)) - wanted) for zoom in (1.0, 1.4, 2.0, 2.8)}
-    return torch.tensor(min(gaps, key=lambda zoom: gaps[zoom]))
-
-
-@dataclass
-class HarvestedNoise:
-    """Fresh noise with a harvested spectrum and brightness curve, saved as the source's files were."""
-
-    harvest: dict[str, Tensor]
-    source: Corpus
-
-    def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        clean = enlarged(clean, self.harvest["zoom"].item() ** pick(0.5, 1.3))
-        spectra, size = self.harvest["spectra"], clean.shape[2]
-        power = spectra[torch.randint(len(spectra), (len(clean),), device=clean.device)]
-        power = F.interpolate(
-            F.pad(power, [0, 1, 0, 1], mode="circular"), size + 1, mode="bilinear", align_corners=True
-        )
-        response = power[..., :size, : size // 2 + 1].sqrt()
-        # Other shots have more or less colour noise than these, and more or less noise in all.
-        response[:, 1:] *= log_uniform(clean, 0.8, 1.6)
-        noise = mixed(colour_basis(clean.shape[1]).T, filtered(torch.randn_like(clean), response))
-        curve = self.harvest["curve"]
-        typical = curve.log().mean().exp()
-        deviation = typical * (_along(curve, clean) / typical) ** uniform(clean, 0.7, 1.3)
-        deviation = deviation * log_uniform(clean, 0.6, 2.2)
-        if self.source.jpeg_quality:
-            noisy = clean + noise * deviation * (1 + uniform(clean, 0, 2) * spared_by_camera((clean + 1) / 2))
-            return jpeg_pair(noisy, clean, min(round(self.source.jpeg_quality + pick(-3, 12)), 100))
-        if self.source.eight_bit:
-            sigma = deviation * noise.std((2, 3), keepdim=True)
-            return as_saved(clean + noise * deviation), 2 * mean_when_clipped((clean + 1) / 2, sigma / 2) - 1
-        return clean + noise * deviation, clean
+    activity = (whole - removed).abs().square().mean((2, 3, 4)) / (typical[:, None] + 1e-20)
+    activity = torch.where(live, activity, torch.inf)
+    flatter = (live & (activity <= activity.median(1, keepdim=True)[0]))[..., None, None, None]
+    spectra = (seen * flatter).sum(1) / flatter.sum(1).clamp(min=1)
+    unit = typical[:, None, None, None]
+    if plain:
+        floor, flat = _floor((power / unit[:, None])[live], activity[live])
+        passed_over = (floor - (seen / unit[:, None])[live][flat].mean(0)).clamp(min=0)
+        spectra = unit * floor if unknown else spectra + unit * passed_over
+    noisy = typical > 1e-3 * typical.quantile(0.75)
+    return harvest | {"colours": colours, "correlations": _correlations(spectra[noisy])}

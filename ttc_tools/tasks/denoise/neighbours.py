@@ -31,7 +31,7 @@ def _smoothed(x: Tensor, scale: int) -> Tensor:
     return F.interpolate(small, scale_factor=scale, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
 
 
-def _moved(x: Tensor, flow: Tensor, mode: str) -> Tensor:
+def warped(x: Tensor, flow: Tensor, mode: str) -> Tensor:
     """`x` read at each pixel plus its flow, which is (across, down) in pixels."""
     height, width = x.shape[2:]
     down, across = (torch.arange(side, device=x.device, dtype=x.dtype) for side in (height, width))
@@ -39,8 +39,8 @@ def _moved(x: Tensor, flow: Tensor, mode: str) -> Tensor:
     return F.grid_sample(x, grid - 1, mode, "border", align_corners=False)
 
 
-def _flow(own: Tensor, others: Tensor, variance: Tensor) -> Tensor:
-    """Lucas and Kanade's, from coarse to fine, on grey images. `variance` is the noise's, as one number."""
+def flow_between(own: Tensor, others: Tensor, variance: Tensor) -> Tensor:
+    """Lucas and Kanade's, from coarse to fine, on grey images. `variance` is the noise's, for each image or all."""
     levels = [(own, others)]
     while len(levels) < 2 or min(levels[-1][0].shape[2:]) >= 2 * _COARSEST:
         here, there = (F.avg_pool2d(softened(x), 2, ceil_mode=True) for x in levels[-1])
@@ -52,9 +52,9 @@ def _flow(own: Tensor, others: Tensor, variance: Tensor) -> Tensor:
         sideways, downwards = edged[..., 1:-1, 2:] - edged[..., 1:-1, :-2], edged[..., 2:, 1:-1] - edged[..., :-2, 1:-1]
         slope = torch.cat([sideways, downwards], 1) / 2
         xx, yy, xy = _smoothed(torch.cat([slope.square(), slope.prod(1, keepdim=True)], 1), window).unbind(1)
-        xx, yy = xx + _STIFFNESS * variance, yy + _STIFFNESS * variance
+        xx, yy = (each + _STIFFNESS * variance.reshape(-1, 1, 1) for each in (xx, yy))
         for _ in range(3):
-            error = here - _moved(there, flow, "bilinear")
+            error = here - warped(there, flow, "bilinear")
             along, down = _smoothed(slope * (error - _smoothed(error, 8)), window).unbind(1)
             step = torch.stack([yy * along - xy * down, xx * down - xy * along], 1) / (xx * yy - xy * xy)[:, None]
             flow = flow + step.nan_to_num(0).clamp(-1, 1)
@@ -107,8 +107,8 @@ def merged(own: Frames, others: list[Frames]) -> tuple[Tensor, Tensor]:
         # Motion that is sought in a still scene only aligns one plane's noise with the other's.
         disagreement = 1 - _agreement(_levelled(other.noisy - own.noisy), both, coarseness)
         moving = (20 * _smoothed(disagreement, 16) - 0.5).clamp(0, 1)
-        flow = moving * _flow(grey, other.pilot.mean(1, keepdim=True), both.mean() / 2)
-        difference, theirs = _moved(other.noisy, flow, "bicubic") - own.noisy, _moved(other.variance, flow, "bilinear")
+        flow = moving * flow_between(grey, other.pilot.mean(1, keepdim=True), both.mean() / 2)
+        difference, theirs = warped(other.noisy, flow, "bicubic") - own.noisy, warped(other.variance, flow, "bilinear")
         difference = _levelled(difference)
         weight = _agreement(difference, own.variance + theirs + floor, coarseness)
         weight = weight * ((own.variance + floor) / (theirs + floor)).clamp(max=50)

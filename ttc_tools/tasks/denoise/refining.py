@@ -15,6 +15,7 @@ from ttc_tools.engine.ranks import rank
 from ttc_tools.engine.run import Run
 from ttc_tools.engine.stages import Stage
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of, normalised
+from ttc_tools.tasks.denoise.lessons import Pairs
 from ttc_tools.tasks.denoise.simulation.draws import blurred, sometimes
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.transport.critic import Conditions
@@ -30,21 +31,6 @@ _TOLD = 0.15  # of the pairs with white noise are given its deviation, as --sigm
 _TEACHING = 1500  # iterations over which the true map gives way to whatever serves the critics
 
 
-@torch.no_grad()
-def denoised(stack: Stack, patches: Tensor) -> Tensor:
-    """Patches through the stack so far, each with its own estimate."""
-    results, estimator = [], stack.helper("estimator")
-    for x in patches.split(8):
-        if estimator is None:
-            results.append(stack.push(x))
-        else:
-            image = normalised(with_channels(x, 3))
-            log_sigma, values = estimator(image.x, image.brightness)
-            change = stack.push(image.x, conditions_of(log_sigma, values, stack.architecture)) - image.x
-            results.append(x + with_channels(change * image.unit, x.shape[1]))
-    return torch.cat(results)
-
-
 def _is_white(noise: Tensor) -> Tensor:
     """Whether each image's noise is even, and uncorrelated between pixels."""
     power = noise.square().mean((1, 2, 3), keepdim=True)
@@ -54,11 +40,15 @@ def _is_white(noise: Tensor) -> Tensor:
     return (correlation < 0.05) & (unevenness < 0.2)
 
 
-def _for_estimator(x: Tensor, y: Tensor) -> Samples:
+def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
     """Pairs in the estimator's unit, with the true map, and weights that make faint and heavy noise count alike."""
+    x, y = pairs.x, pairs.y
+    if deep:  # the floors below are an 8-bit file's, and this noise may lie far under them
+        gain = (8 * _LEVEL / ((x - y).std((1, 2, 3)).median() + 1e-9)).clamp(1, 1e4)
+        x, y = x * gain, y * gain
     flat = x.std((2, 3), keepdim=True).amax(1, keepdim=True) < 0.15 * _LEVEL  # which would have no unit
     x, y = (with_channels(each, 3) for each in (x + flat * (_LEVEL / 4) * torch.randn_like(x), y))
-    image, power = normalised(x), F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2)
+    image, power = normalised(x), F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2) * pairs.own_share
     whole = power.mean((2, 3), keepdim=True)
     floor = torch.where(whole > 0, 0.8 * _LEVEL, 1.5 * _LEVEL) ** 2
     weight = image.unit**2 / ((blurred(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).sqrt()
@@ -114,8 +104,9 @@ def _joint_error(stack: Stack, batch: Samples, crop: int, teaching: Tensor) -> T
 @dataclass(kw_only=True)
 class Refine(Stage):
     run: Run
-    pairs: Callable[[int], tuple[Tensor, Tensor]]
-    images: Corpus
+    pairs: Callable[[int], Pairs]
+    images: Corpus  # of the size of the pairs
+    deep: bool = False
     teaches: bool = True  # the estimator is new
 
     @torch.no_grad()
@@ -131,11 +122,11 @@ class Refine(Stage):
     def learner(self) -> Learner:
         run, settings, stack = self.run, self.run.settings, self.run.stack
         crop, estimates = (settings.crop_size, settings.crop_size), stack.helper("estimator") is not None
-        count, chunks = run.pool_size(self.share, self.iterations, crop, self.images, most=32)
+        count, chunks = run.pool_size(self.share, self.iterations, crop, self.images, most=8)
 
         def draw() -> Samples:
-            x, y = self.pairs(count)
-            return _for_estimator(x, y) if estimates else {"x": x, "y": y}
+            pairs = self.pairs(count)
+            return _for_estimator(pairs, self.deep) if estimates else {"x": pairs.x, "y": pairs.y}
 
         def loss() -> Tensor:
             if not estimates:
@@ -149,7 +140,7 @@ class Refine(Stage):
         self._pool = run.pool(draw, chunks, (run.position.stage, rank()))
         # Renewed often enough that the critics see a noisy pixel about once.
         self._period = max(round(count * settings.patch_size**2 / settings.batch_size / settings.crop_size**2), 1)
-        return Learner(loss, Optimiser(stack, (0.9, 0.99), clip=0.5 if estimates else 0.1))
+        return Learner(loss, Optimiser(stack, (0.9, 0.99), settings.method.muon, clip=0.5 if estimates else 0.1))
 
     def refresh(self, iteration: int) -> None:
         self._pool.advance(iteration // self._period)

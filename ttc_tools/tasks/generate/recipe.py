@@ -27,6 +27,7 @@ def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architectu
 
 class Recipe(recipe.Recipe):
     def load(self) -> None:
+        assert self.target_path is not None
         self.target = load_examples(self.target_path, self.note).mapped(lambda x: x.to(self.device))
         height, width = self.target.patches.shape[2:]
         if (resized := self.settings.method.resized) and height == width == resized[0]:

@@ -1,0 +1,22 @@
+"""A bundle with another number of steps."""
+
+import msgspec
+import numpy as np
+
+from ttc_tools.bundles.file import Tensors
+from ttc_tools.bundles.manifest import Manifest
+from ttc_tools.errors import TtcError
+
+
+def with_steps(manifest: Manifest, tensors: Tensors, steps: int) -> tuple[Manifest, Tensors]:
+    """Its first critics; or all of them, and then copies of the last that move nothing yet."""
+    if manifest.architecture.kind == "paper":
+        raise TtcError("a bundle with the paper's critics cannot be adapted")
+    origins = [min(step, manifest.steps - 1) for step in range(steps)]
+    kept = {name: tensor for name, tensor in tensors.items() if not name.startswith("critics.")}
+    for step, origin in enumerate(origins):
+        for name in manifest.architecture.critic_shapes():
+            tensor, idle = tensors[f"critics.{origin}.{name}"], step != origin and name.startswith("readout")
+            kept[f"critics.{step}.{name}"] = np.zeros_like(tensor) if idle else tensor
+    sizes, w1 = (tuple(values[origin] for origin in origins) for values in (manifest.step_sizes, manifest.w1))
+    return msgspec.structs.replace(manifest, step_sizes=sizes, w1=w1, held_out_w1=()), kept

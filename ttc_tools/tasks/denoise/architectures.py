@@ -1,0 +1,35 @@
+"""The critics of a denoiser that starts from nothing."""
+
+from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.tasks.recipe import Rows, bank, paper_critic
+from ttc_tools.training.settings import Settings
+
+
+def _estimates(settings: Settings) -> bool:
+    """The estimator is for noise, and learns only while the critics are refined."""
+    return settings.refine_iterations != 0 and all(spec.startswith("noise") for spec in settings.degrade)
+
+
+def new_architecture(settings: Settings, channels: int) -> Architecture:
+    if settings.method.critic == "Lunz":
+        convolutions: Rows = [(16, 5, 1), (32, 5, 1), (32, 5, 2), (64, 5, 2), (64, 5, 2), (128, 5, 2)]
+        return paper_critic(channels, (settings.crop_size, settings.crop_size), convolutions, [256])
+    # Blur is undone by a linear filter, which a bank's logarithm would flatten.
+    first = 6 if any(spec.startswith("blur") for spec in settings.degrade) else 0
+    if _estimates(settings):
+        middle, last = {"small": (48, 64), "large": (64, 96)}[settings.method.critic]
+        layers = (
+            bank(48),
+            bank(middle, 2),
+            Layer(middle, 3, residual=True),
+            bank(last, 2),
+            Layer(last, 3, residual=True),
+        )
+        return Architecture(3, layers, gain=2, keeps_mean=True, estimator="map")
+    table = {
+        "tiny": (bank(48, first), bank(32, 2), Layer(32, 1)),
+        "small": (bank(48 if channels == 3 else 32, first), bank(48, 2), Layer(48, 3), bank(48, 2), Layer(48, 1)),
+        "large": (bank(64, first), bank(64, 2), Layer(64, 3), Layer(64, 1), bank(64, 2), Layer(64, 1)),
+    }
+    mild = bool(settings.degrade) and not settings.degrade[0].startswith("noise")
+    return Architecture(channels, table[settings.method.critic], gain=6 if mild else 2, keeps_mean=True)

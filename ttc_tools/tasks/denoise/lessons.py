@@ -1,0 +1,93 @@
+"""The pairs that a denoiser is trained on: degraded targets, a source's noise on clean pictures, or real pairs."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ttc_tools.engine.pools import choose, crops
+from ttc_tools.tasks.denoise.degradations import Degradation, enlarged
+from ttc_tools.tasks.denoise.harvest import Harvest, harvest_noise
+from ttc_tools.tasks.denoise.harvested import laid_on, matching_zoom
+from ttc_tools.tasks.denoise.real_pairs import own_share
+from ttc_tools.tasks.denoise.simulation.draws import pick
+from ttc_tools.training.corpus import Corpus
+from ttc_tools.transport.filters import resize
+from ttc_tools.transport.stack import Stack
+
+_REAL = 0.6  # of the pairs, where there are real ones
+_TARGET, _REFERENCE = 0.55, 0.1  # of the clean pictures. The rest are the source's own, denoised.
+_REDUCTION = (1.2, 1.9)  # hides the noise that is left in the source's own, and the softness of denoising
+
+
+class Pairs(NamedTuple):
+    x: Tensor
+    y: Tensor
+    own_share: float = 1.0  # of the variance of x − y, what is x's noise
+
+
+def real_pairs(views: Tensor) -> Pairs:
+    x, y = views.chunk(2, 1)
+    return Pairs(x, y, own_share(x, y))
+
+
+def _turned(clean: Tensor) -> Tensor:
+    """Restoring has no up or down."""
+    clean = torch.cat([part.rot90(turns, (2, 3)) for turns, part in enumerate(clean.tensor_split(4))])
+    return clean[torch.randperm(len(clean), device=clean.device)]
+
+
+@dataclass
+class Degraded:
+    degradation: Degradation
+    target: Corpus
+    turns: bool
+
+    def draw(self, harvest: Harvest, count: int, held_out: bool = False) -> Pairs:
+        clean = choose(self.target.side(held_out), count)
+        return Pairs(*self.degradation(_turned(clean) if self.turns else clean))
+
+
+@dataclass
+class Learned:
+    source: Corpus
+    target: Corpus | None
+    reference: Corpus
+    real: Corpus | None  # six channels: x's, and then y's
+
+    def harvest(self, stack: Stack, pixels: float, again: bool) -> Harvest:
+        """From about so many pixels of the source, and from others when it is done `again`."""
+        patches = self.source.patches
+        stride = math.ceil(len(patches) / max(pixels / patches[0, 0].numel(), 4))
+        found = harvest_noise(patches[again % stride :: stride], stack)
+        for name, images in (("target", self.target), ("reference", self.reference)):
+            if images:
+                found[f"{name} zoom"] = matching_zoom(found["content"], images.patches)
+        return found
+
+    def _own(self, harvest: Harvest, count: int) -> Tensor:
+        side = self.reference.patches.shape[2]
+        span = round(side * pick(*_REDUCTION))
+        return resize(crops({"x": choose(harvest["content"], count)}, count, (span, span))["x"], side, side)
+
+    def _clean(self, harvest: Harvest, count: int, held_out: bool) -> Tensor:
+        def drawn(name: str, images: Corpus, count: int) -> Tensor:
+            return enlarged(choose(images.side(held_out), count), harvest[f"{name} zoom"].item() ** pick(0.5, 1.2))
+
+        parts = [drawn("target", self.target, math.ceil(count * _TARGET))] if self.target else []
+        if len(harvest["content"]) and (own := count - sum(map(len, parts)) - int(count * _REFERENCE)):
+            parts.append(self._own(harvest, own))
+        if rest := count - sum(map(len, parts)):
+            parts.append(drawn("reference", self.reference, rest))
+        return _turned(torch.cat(parts))
+
+    def draw(self, harvest: Harvest, count: int, held_out: bool = False) -> Pairs:
+        if self.real and not held_out and pick(0, 1) < _REAL:
+            side = self.reference.patches.shape[2]
+            views = crops({"x": self.real.patches}, count, (side, side))["x"]
+            return real_pairs(
+                views.flip((2, 3)) if pick(0, 1) < 0.5 else views
+            )  # any other turn would change the noise
+        return Pairs(*laid_on(self._clean(harvest, count, held_out), harvest, self.source))

@@ -1,0 +1,84 @@
+"""Reading noisy images as the denoiser will see them, alone or beside a second view of the same scene."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.files import read_picture
+from ttc_tools.images.picture import Page
+from ttc_tools.tasks.denoise.applying import planes_to_denoise, series_of
+from ttc_tools.training.corpus import Shown, standard_pages
+
+_CELL = 8  # pixels that are averaged before gains are fitted, so that noise does not bias them
+_LEAST_CORRELATION = 0.5
+_MOST_PLANES = 48  # of one series
+
+
+def _cells(plane: np.ndarray) -> np.ndarray:
+    rows, columns = (side // _CELL for side in plane.shape[:2])
+    cut = plane[: rows * _CELL, : columns * _CELL].reshape(rows, _CELL, columns, _CELL, -1)
+    return cut.mean((1, 3), dtype=np.float64).reshape(rows * columns, -1)
+
+
+def _side_by_side(own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
+    """Six channels: a plane's, and then the other's at its gain and offset. None if they show different things."""
+    if min(own.shape[:2]) < 2 * _CELL:
+        return None
+    other = np.where(np.isfinite(other), other, np.nanmedian(other[::4, ::4])).astype(np.result_type(other, np.float32))
+    ours, theirs = _cells(own), _cells(other)
+    shown = (theirs < theirs.max(0)).all(1)  # a long exposure may be blown where the short one is not
+    if shown.sum() < 4 or not ours[shown].std():
+        return None
+    ours, theirs = ours[shown], theirs[shown]
+    centred, theirs_centred = ours - ours.mean(0), theirs - theirs.mean(0)
+    gain = (centred * theirs_centred).sum(0) / (np.square(theirs_centred).sum(0) + 1e-300)
+    if not np.square(gain * theirs_centred).sum() > _LEAST_CORRELATION**2 * np.square(centred).sum():
+        return None
+    fitted = ((other - theirs.mean(0)) * gain + ours.mean(0)).astype(other.dtype)
+    return np.concatenate([np.broadcast_to(side, (*own.shape[:2], 3)) for side in (own, fitted)], 2)
+
+
+def _is_series(page: Page) -> bool:
+    return len(set(page.axes.get("T", ()))) > 1
+
+
+@dataclass
+class SourceReader:
+    """Ways to take a file apart for `load_corpus`."""
+
+    partners: dict[Path, Path]  # for each source file, the target of the same name; empty unless they are paired
+    met_series: bool = False
+
+    def alone(self, file: Path, pages: list[Page]) -> list[Shown]:
+        self.met_series |= any(map(_is_series, pages))
+        return [(page, each.pixels) for page in pages for group in planes_to_denoise(page).groups() for each in group]
+
+    def with_partner(self, file: Path, pages: list[Page]) -> list[Shown]:
+        others = standard_pages(read_picture(self.partners[file]))
+        sizes = [[(*page.pixels.shape[1:3], page.colours) for page in side] for side in (pages, others)]
+        if sizes[0] != sizes[1] or any(
+            len(b.pixels) not in (1, len(a.pixels)) for a, b in zip(pages, others, strict=True)
+        ):
+            raise TtcError(f"{file} and {self.partners[file]} differ in size or channels")
+        found = []
+        for page, other in zip(pages, others, strict=True):
+            frames = np.broadcast_to(other.pixels, (len(page.pixels), *other.pixels.shape[1:]))  # one average for all
+            for group in planes_to_denoise(page).groups():
+                few = group[:: len(group) // _MOST_PLANES + 1]
+                found += [(page, _side_by_side(plane.pixels, frames[plane.index])) for plane in few]
+        if not (pairs := [(page, pair) for page, pair in found if pair is not None]):
+            raise TtcError(f"{file} and {self.partners[file]} do not show the same scene")
+        return pairs
+
+    def with_neighbours(self, file: Path, pages: list[Page]) -> list[Shown]:
+        """Each frame with the mean of the two beside it, in which steady motion cancels."""
+        found = []
+        for page in filter(_is_series, pages):
+            for group in planes_to_denoise(page).groups():
+                for series in series_of(group, unnamed=False):
+                    for index in range(0, len(series) * (len(series) > 1), len(series) // _MOST_PLANES + 1):
+                        near = [series[at].pixels for at in (index - 1, index + 1) if 0 <= at < len(series)]
+                        found.append((page, _side_by_side(series[index].pixels, np.stack(near).mean(0))))
+        return [(page, pair) for page, pair in found if pair is not None]

@@ -1,0 +1,35 @@
+"""How far a style's results are from its target, by a measure that no critic has a part in."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.transport.filters import gaussian_blur
+
+_SIDE, _DIRECTIONS, _OCTAVES, _QUANTILES = 5, 64, 3, 64
+
+
+def _bands(x: Tensor) -> list[Tensor]:
+    """A Laplacian pyramid. The last has the colours."""
+    bands: list[Tensor] = []
+    for _ in range(_OCTAVES):
+        smooth = gaussian_blur(x, 1)
+        bands, x = [*bands, x - smooth], F.avg_pool2d(smooth, 2)
+    return [*bands, x]
+
+
+def _quantiles(band: Tensor, directions: Tensor) -> Tensor:
+    stride = max(band.shape[2] // 32, 1)
+    padded = F.pad(band, [0, max(_SIDE - band.shape[3], 0), 0, max(_SIDE - band.shape[2], 0)], mode="replicate")
+    ranked = F.conv2d(padded, directions, stride=stride).transpose(0, 1).flatten(1).sort(1)[0]
+    return ranked[:, ((torch.arange(_QUANTILES) + 0.5) / _QUANTILES * ranked.shape[1]).long()]
+
+
+def sliced_distance(results: Tensor, target: Tensor) -> float:
+    """The sliced W₁ between small patches at each octave, over the target's spread there, averaged."""
+    shape = _DIRECTIONS, target.shape[1], _SIDE, _SIDE
+    directions, shares = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(target), []
+    for ours, theirs in zip(_bands(results), _bands(target), strict=True):
+        ours, theirs = _quantiles(ours, directions), _quantiles(theirs, directions)
+        shares.append((ours - theirs).abs().mean() / (theirs.std(1).mean() + 1e-2))
+    return torch.stack(shares).mean().item()
