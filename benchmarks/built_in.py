@@ -63,12 +63,12 @@ def untouched():
     return {"the worst": sorted(each)[:4], "untouched": sum(score == 60 for score in each)}
 
 
-def stacks():
+def stacks(folder="fmd/clean", speeds=(0, 0.5, 2, 10, "cut")):
     """Nine frames of real micrographs, moved by a smooth flow, with photon noise. Gains over the planes alone."""
     chance, found = np.random.default_rng(0), {}
-    scenes = [image.astype(float) for image in images(data / "fmd/clean", 2)]
+    scenes = [image.astype(float) for image in images(data / folder, 2)]
     scenes = [scene.mean(2) if scene.ndim == 3 else scene for scene in scenes]
-    for speed in (0, 0.5, 2, 10, "cut"):
+    for speed in speeds:
         gains = []
         for scene in scenes:
             flow = ndimage.gaussian_filter(chance.standard_normal((2, 192, 192)), (0, 40, 40))
@@ -83,6 +83,11 @@ def stacks():
             ]
         found[speed] = {"mean": round(float(np.mean(gains)), 2), "worst": round(float(min(gains)), 2)}
     return found
+
+
+def still():
+    """The same on 400-frame means, which have less noise of their own than the 50-frame means of FMD."""
+    return stacks("microscope/test-clean", (0, 0.5))
 
 
 def large():
@@ -131,7 +136,9 @@ def mnist():
     }
 
 
-CASES = {case.__name__: case for case in (unclipped, saved, real, untouched, stacks, large, intensity, monet, mnist)}
+CASES = {
+    case.__name__: case for case in (unclipped, saved, real, untouched, stacks, still, large, intensity, monet, mnist)
+}
 parser = arguments(__doc__, CASES)
 parser.add_argument("--denoiser", default="denoise", help="another bundle to score in its place")
 options = parser.parse_args()

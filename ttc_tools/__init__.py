@@ -9,12 +9,13 @@ from ttc_tools.train import train
 if TYPE_CHECKING:
     from ttc_tools.batch import process
     from ttc_tools.model import Model, load
+    from ttc_tools.styles import style
 
 __version__ = "0.1.0"
-__all__ = ["Model", "TtcError", "load", "process", "train"]
+__all__ = ["Model", "TtcError", "load", "process", "style", "train"]
 
 # Imported on first use, so that commands which need no torch start at once.
-_HOMES = {"Model": "model", "load": "model", "process": "batch"}
+_HOMES = {"Model": "model", "load": "model", "process": "batch", "style": "styles"}
 
 
 def __getattr__(name: str) -> Any:

@@ -92,7 +92,7 @@ class Model:
     def count_steps(self, steps: int | None) -> int:
         """How many steps are taken when so many are asked for."""
         if steps is None:
-            return self.steps
+            return self.manifest.recommended_steps or self.steps
         check_range("steps", steps, 0, 10**9)
         return min(steps, self.steps)
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ttc_tools.errors import TtcError
-from ttc_tools.training.settings import Method, Settings
+from ttc_tools.training.settings import Method, Settings, is_noise
 
 # A row applies when all of its words do, and later rows win. `plain` is for --plain, and `own` for all but the paper.
-# `adapt` is for a run that starts from a bundle.
+# `adapt` is for a run that starts from a bundle, and `restore` for a degradation that is not noise.
 _ROWS: dict[str, dict[str, Any]] = {
     "": {"minutes": 10.0, "step_fraction": 0.9, "learning_rate": 2e-3, "held_pixels": 2**24},
     "large": {"held_pixels": 2**28},
@@ -19,6 +19,7 @@ _ROWS: dict[str, dict[str, Any]] = {
     | {"batch_size": 32, "crop_size": 96, "patch_size": 192},
     "denoise adapt": {"learning_rate": 6e-4},
     "denoise adapt small": {"batch_size": 4, "crop_size": 64, "patch_size": 96},
+    "denoise adapt restore": {"learning_rate": 2.5e-3},
     # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
     # content, which momentum and large batches average out.
     # With no refinement to mend an overshoot, short steps do better.
@@ -26,7 +27,14 @@ _ROWS: dict[str, dict[str, Any]] = {
     "denoise plain large": {"batch_size": 256},
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
-    "translate default": {"priming": (0.04, 0.015), "varies_scale": True},
+    "translate default": {
+        "priming": (0.04, 0.015),
+        "varies_scale": True,
+        "palette": True,
+        "steps": 12,
+        "learning_rate": 8e-3,
+        "penalty_weight": 100.0,
+    },
     "translate own large": {"batch_size": 64},
     #
     # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.
@@ -46,6 +54,7 @@ def resolve(task: str, given: dict[str, Any], adapts: bool = False) -> Settings:
     """The preset that the user's checked settings name, with those settings laid over it."""
     preset = "paper" if given.get("preset") == "paper" else "plain" if given.get("plain") else "default"
     words = {task, preset, given.get("size", "small"), *([] if preset == "paper" else ["own"]), *["adapt"] * adapts}
+    words |= set() if is_noise(given.get("degrade", ())) else {"restore"}
     chosen = {name: value for key, row in _ROWS.items() if set(key.split()) <= words for name, value in row.items()}
     method = Method(**{name: chosen.pop(name) for name in Method.__struct_fields__ if name in chosen})
     if "minutes" in given or "iterations" in given:

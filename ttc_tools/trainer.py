@@ -172,6 +172,8 @@ def _finished(recipe: Recipe, run: Run) -> Model:
         "intensity": recipe.intensity,
         "priming": recipe.priming,
         "generator": run.stack.helper("generator") is not None,
+        "palette": run.stack.helper("palette") is not None,
+        "recommended_steps": recipe.recommended_steps,
     }
     fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases", "settings")}
     tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}

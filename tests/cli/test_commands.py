@@ -41,7 +41,7 @@ def test_training_gains_psnr_on_a_held_out_image(ttc, folders):
         ("already exists", "--source good --target good -o good/0.png"),
         ("not available", "--source good --target good --device cuda:99"),
         ("cannot degrade", "--target good --degrade fog:3"),
-        ("give --source", "--target good"),
+        ("give --source", "--target good --task denoise"),
         ("give --target", "--source good --task translate"),
         ("give --target", "--source good --plain"),
         ("give --target", "--source good --paired"),

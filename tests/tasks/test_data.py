@@ -52,6 +52,8 @@ def test_the_survey_says_what_it_sees():
     assert survey(patches(noisy(piece, 10) for piece in pieces(30, seed=1)), clean)[0] == "denoise"
     assert survey(other.flip(1), clean)[0] == "translate"
     assert "blurred" in survey(gaussian_blur(other, 2), clean)[1]
+    canvas = 0.3 * torch.randn_like(clean)
+    assert "blurred" not in survey(gaussian_blur(other, 0.7), canvas)[1]
     assert "hazy" in survey(other * 0.5 + 0.35, clean)[1]
 
 

@@ -11,8 +11,10 @@ BANK_SIZE = 6  # side of a filter in a bank
 BANDS = 6  # frequency bands in a description of noise
 SLOTS = 8  # in the noise estimator
 LATENTS = 64
+PALETTE_SIDE = 17
 
 Shapes = dict[str, tuple[int, ...]]
+PALETTE_SHAPES: Shapes = {"table": (3, *[PALETTE_SIDE] * 3)}
 Side = Annotated[int, Meta(ge=1, le=1024)]
 Amount = Annotated[float, Meta(ge=0, le=1e3)]
 
@@ -195,12 +197,16 @@ class Manifest(Record, frozen=True, kw_only=True):
     intensity: tuple[float, float] = (0.0, 1.0)  # the part of a deep file's nominal range that was trained on
     priming: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # noise before a translation, by octave
     generator: bool = False  # samples start from an untrained generator, not from normal noise
+    palette: bool = False  # a table of colours is applied before a translation
+    recommended_steps: Annotated[int, Meta(ge=1)] | None = None  # the default, if not all of them
     settings: dict[str, Any] = {}
     sha256: str = ""
 
     def __post_init__(self) -> None:
         if len(self.w1) != self.steps or len(self.held_out_w1) not in (0, self.steps):
             raise ValueError("it needs one W₁ for each step")
+        if (self.recommended_steps or 0) > self.steps or (self.palette and self.architecture.channels != 3):
+            raise ValueError("it is inconsistent")
         if not self.intensity[0] < self.intensity[1]:
             raise ValueError("its intensity range is empty")
 
@@ -213,6 +219,8 @@ class Manifest(Record, frozen=True, kw_only=True):
         parts = dict.fromkeys((f"critics.{step}" for step in range(self.steps)), self.architecture.critic_shapes())
         if self.architecture.estimator:
             parts["estimator"] = self.architecture.estimator_shapes()
+        if self.palette:
+            parts["palette"] = PALETTE_SHAPES
         if self.generator:
             parts["generator"] = self.architecture.generator_shapes()
         return {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}

@@ -19,4 +19,7 @@ def with_steps(manifest: Manifest, tensors: Tensors, steps: int) -> tuple[Manife
             tensor, idle = tensors[f"critics.{origin}.{name}"], step != origin and name.startswith("readout")
             kept[f"critics.{step}.{name}"] = np.zeros_like(tensor) if idle else tensor
     sizes, w1 = (tuple(values[origin] for origin in origins) for values in (manifest.step_sizes, manifest.w1))
-    return msgspec.structs.replace(manifest, step_sizes=sizes, w1=w1, held_out_w1=()), kept
+    recommended = manifest.recommended_steps and min(manifest.recommended_steps, steps)
+    return msgspec.structs.replace(
+        manifest, step_sizes=sizes, w1=w1, held_out_w1=(), recommended_steps=recommended
+    ), kept

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from ttc_tools.cli import options
-from ttc_tools.cli.loading import open_model
+from ttc_tools.cli.loading import open_model, open_style
 from ttc_tools.cli.output import progress, result, say
 from ttc_tools.errors import TtcError
 from ttc_tools.tasks import Task, image_tasks
@@ -27,15 +28,29 @@ _FOR_RESTORING = {
 }
 
 
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
     found: dict[str, tuple[Any, Any]] = {}
     for field in (field for task in tasks for field in fields(task.options)):
         if command_line := field.metadata["command_line"]:
-            found[field.name] = Annotated[field.type, Option(**command_line)], field.default
+            found[field.name] = Annotated[field.type, Option(_flag(field.name), **command_line)], field.default
     if any(task.restores for task in tasks):
         found |= {name: (Annotated[Path | None, Option(help=text)], None) for name, text in _FOR_RESTORING.items()}
+    if any(task.imitates for task in tasks):
+        found["style"] = Annotated[Path | None, Option(help="A painting, or a folder, to learn from first.")], None
     keyword = inspect.Parameter.KEYWORD_ONLY
     return [inspect.Parameter(name, keyword, annotation=kind, default=value) for name, (kind, value) in found.items()]
+
+
+def _check_inputs(inputs: list[Path], output: str | None, task: Task) -> None:
+    from ttc_tools.plan import make_plan
+
+    make_plan(inputs, output, task.suffix)
+    if not any(path.exists() for path in inputs):
+        raise TtcError(f"cannot read {inputs[0]}: no such file")
 
 
 def command(task: Task | None) -> Callable[..., None]:
@@ -56,13 +71,22 @@ def command(task: Task | None) -> Callable[..., None]:
         device: options.Device = "auto",
         **own: Any,
     ) -> None:
-        model, announcement = open_model(bundle, task, device, own["steps"])
+        style, started = own.pop("style", None), time.monotonic()
+        if style and bundle:
+            raise TtcError("give either --style or --bundle, not both")
+        figures = {name: own.pop(name, None) for name in _FOR_RESTORING} | {"sheet": sheet}
+        if style:  # whatever is wrong should be said before the training, not after
+            imitator = next(each for each in image_tasks() if each.imitates)
+            imitator.read_options(own)
+            _check_inputs(inputs, output, imitator)
+            model, announcement = open_style(style, device, started)
+        else:
+            model, announcement = open_model(bundle, task, device, own["steps"])
 
         from ttc_tools.batch import Batch, Extras
         from ttc_tools.images.folders import describe_passed_over
         from ttc_tools.plan import make_plan
 
-        figures = {name: own.pop(name, None) for name in _FOR_RESTORING} | {"sheet": sheet}
         extras = Extras(**figures, animation=animate)
         batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras)
         plan = make_plan(inputs, output, model.kind.suffix)
@@ -72,7 +96,7 @@ def command(task: Task | None) -> Callable[..., None]:
         if extras != Extras():
             if len(pairs) != 1:
                 name = next((name for name, path in figures.items() if path), "animate")
-                raise TtcError(f"--{name.replace('_', '-')} takes one input image")
+                raise TtcError(f"{_flag(name)} takes one input image")
             options.check_figures(list(figures.values()), animate, list(pairs[0]), overwrite)
         if "TORCHELASTIC_RUN_ID" in os.environ:
             pairs = pairs[int(os.environ["RANK"]) :: int(os.environ["WORLD_SIZE"])]

@@ -56,7 +56,7 @@ def info(
         return
     facts = {
         "task": manifest.task,
-        "steps": manifest.steps,
+        "steps": f"{manifest.steps}" + f" ({manifest.recommended_steps} by default)" * bool(manifest.recommended_steps),
         "channels": manifest.architecture.channels,
         "weights": f"{sum(tensor.size for tensor in tensors.values()):,}",
         "phases": ", ".join(manifest.phases),

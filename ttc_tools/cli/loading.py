@@ -1,5 +1,6 @@
 """Opening the bundle that a command was given."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ttc_tools.bundles.names import built_in, locate
@@ -33,3 +34,16 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
         say(f"{bundle} has only {model.steps} steps, so all of them are applied.")
     name = f"the built-in {bundle} bundle" if path in built_in().values() else bundle
     return model, f"Using {name}, {model.count_steps(steps)} steps, on {model.device}."
+
+
+def open_style(pictures: Path, device: str, started: float) -> tuple["Model", str]:
+    from ttc_tools.cli.watching import watching
+    from ttc_tools.styles import cached_path, style
+
+    if is_new := not (path := cached_path(pictures)).exists():
+        say(f"Learning the style of {pictures}. That is done only once.")
+    with watching(None) as observer:
+        model = style(pictures, device, observer=observer, started=started)
+    if is_new:
+        say(f"Its bundle is kept as {path}")
+    return model, f"Using the style of {pictures} on {model.device}."

@@ -10,18 +10,20 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 import ttc_tools
-from ttc_tools.cli import options
-from ttc_tools.cli.output import progress, result, say
+from ttc_tools.cli import generating, options
+from ttc_tools.cli.output import result, say
 from ttc_tools.tasks import Task
 from ttc_tools.train import checkpoint_path
 
 
-def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None) -> Path:
+def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None, task: str) -> Path:
     def name(path: Path) -> str:
         return path.stem if path.is_file() else path.resolve().name
 
     if source and not target:
         return Path(f"{name(source)}-denoiser.safetensors")
+    if target and not source and not degrade and task != generating.TASK.name:
+        return Path(f"{name(target)}-style.safetensors")
     start = name(source) if source else "-".join(degrade or ["noise"]).replace(":", "").replace("/", "")
     return Path(f"{start}-to-{name(target or Path())}.safetensors")
 
@@ -44,7 +46,7 @@ def train(
     minutes: Annotated[
         float | None, Option(help="The time for the whole run, from 0.3. Default: 3 to adapt, else 10.")
     ] = None,
-    steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 30 to translate.")] = None,
+    steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 12 to translate.")] = None,
     plain: Annotated[
         bool, Option("--plain", help="The paper's objective and steps, with ttc's critics and optimiser.")
     ] = False,
@@ -70,39 +72,14 @@ def train(
     """Train a bundle on your own images."""
     arguments: dict[str, Any] = dict(locals())
     started = time.monotonic()
-    path = arguments["output"] = output or _default_output(source, target, degrade)
+    path = arguments["output"] = output or _default_output(source, target, degrade, task)
 
-    import numpy as np
+    from ttc_tools.cli.watching import watching
 
-    from ttc_tools.images.figures import grid, write_image
-    from ttc_tools.training.events import Observer, Progress
-
-    preview_path = path.with_name(f"{path.stem}.preview.png")
-    previews = overwrite or resume or not preview_path.exists()
-
-    class Console(Observer):
-        def note(self, message: str) -> None:
-            say(message)
-
-        def progress(self, progress: Progress) -> None:
-            w1 = "" if progress.w1 is None else f"  W₁ {progress.w1:.4f}"
-            left = "{}:{:02}".format(*divmod(round(progress.seconds_left), 60))
-            show(f"{progress.device}  {progress.stage}{w1}  {left} left", progress.done)
-
-        def preview(self, rows: np.ndarray) -> None:
-            if previews:
-                if not preview_path.exists():
-                    say(f"Watch it learn in {preview_path}: source, result so far, target.")
-                write_image(preview_path, grid(rows))
-
-        def comparison(self, rows: np.ndarray, names: list[str]) -> None:
-            if previews:
-                write_image(preview_path, grid(rows))
-                say(f"{preview_path} shows crops, from the top: {', '.join(names)}.")
-
+    sheet = path.with_name(f"{path.stem}.preview.png")
     try:
-        with progress() as show:
-            model = ttc_tools.train(**arguments, observer=Console(), started=started)
+        with watching(sheet if overwrite or resume or not sheet.exists() else None) as observer:
+            model = ttc_tools.train(**arguments, observer=observer, started=started)
     except KeyboardInterrupt:
         say("Stopped. The same command with --resume goes on." if checkpoint_path(path).exists() else "Stopped.")
         raise Exit(130) from None

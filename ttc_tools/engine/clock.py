@@ -45,7 +45,7 @@ class Clock:
     def allot(self) -> None:
         """Give the stage its share of what is left, so that whatever ran over is made up for."""
         if self._minutes:
-            end = 60 * self._minutes - min(0.7 + self._minutes / 2, 4)  # the checks and the file follow
+            end = 60 * self._minutes - min(0.7 + 1.5 * self._minutes, 7)  # the checks and the file follow
             now, shares = self._now(), self._shares[self._position.stage :]
             self._position.stage_end = now + (end - now) * shares[0] / sum(shares)
 

@@ -74,7 +74,7 @@ def evaluate_folders(
     """Scores against `target`, before any step and after each number in `stops`. A generator needs no `source`."""
     for module in ("timm", "torchmetrics"):
         require(module, "timm torchmetrics", "scoring by KID and FID")
-    stops = sorted({0, *(stops or [model.steps])})
+    stops = sorted({0, *(stops or [model.count_steps(None)])})
     sources, targets = find_images(source) if source else [], find_images(target)
     if 1 in (len(sources), len(targets)):
         raise TtcError("KID and FID need at least two images in each folder")

@@ -21,6 +21,7 @@ class Task:
     summary: str
     suffix: str = ""  # for an output beside its input. A task without one takes no images.
     restores: bool = False  # each input has one right answer, from which it differs by a residual
+    imitates: bool = False  # one picture is enough to train it on
 
     def _member(self, module: str, name: str) -> Any:
         return getattr(import_module(f"{__name__}.{self.name}.{module}"), name)
@@ -60,7 +61,13 @@ TASKS = {
     task.name: task
     for task in (
         Task("denoise", "denoise", "Remove noise from images, with no settings needed.", "_denoised", restores=True),
-        Task("translate", "monet", "Repaint images in another style: Monet's, or a bundle's.", "_translated"),
+        Task(
+            "translate",
+            "monet",
+            "Repaint images in another style: Monet's, or a bundle's.",
+            "_translated",
+            imitates=True,
+        ),
         Task("generate", "mnist", "Generate images from noise: digits, or a bundle's own kind."),
     )
 }

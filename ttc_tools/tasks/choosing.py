@@ -43,7 +43,9 @@ def named_task(given: dict[str, Any], has_source: bool, has_target: bool, base_t
     if has_source and (degrade or name == "generate"):
         raise TtcError(f"--source cannot go with {'--degrade' if degrade else '--task generate'}, which makes its own")
     if not has_source and not degrade and name != "generate":
-        raise TtcError("give --source, or --degrade to make one from the target, or --task generate")
+        if name == "denoise" or _from_nothing(given):
+            raise TtcError("give --source, or --degrade to make one from the target")
+        return task_named("translate")
     if degrade or paired or not has_target:
         return task_named("denoise")
     return None if name == "auto" else task_named(name)

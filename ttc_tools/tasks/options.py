@@ -27,7 +27,7 @@ def option(default: Any, bounds: tuple[float, float] | None = None, **command_li
 class Options:
     """Those of every task that takes images."""
 
-    steps: int | None = option(None, (0, 10**9), help="Apply only the first so many critics.")
+    steps: int | None = option(None, (0, 10**9), help="How many critics to apply. Default: what the bundle recommends.")
     strength: float = option(1.0, (0.0, 4.0), help="Scales the effect, from 0 (none) to 4.")
     seed: int = option(0, (0, MOST_SEED))
     value_range: tuple[float, float] | None = option(

@@ -36,6 +36,7 @@ class Recipe:
     def __post_init__(self) -> None:
         self.architecture: Architecture
         self.intensity = (0.0, 1.0)
+        self.recommended_steps: int | None = None
         self.priming = self.base.manifest.priming if self.base else self.settings.method.priming
         self.load()
 

@@ -42,7 +42,9 @@ def survey(source_patches: Tensor, target_patches: Tensor) -> tuple[str, str]:
     if source.floor > 1.3 * target.floor and (source.evenness > 0.65 or source.whiteness > 0.5):
         return "denoise", f"The source looks noisy: {floors}."
     neither = "That is neither noise nor a style"
-    if source.sharpness < 0.55 * target.sharpness:
+    # Beside a canvas that is busy all over, any photograph looks soft.
+    busy = target.floor > 4 or target.evenness > 0.65
+    if source.sharpness < min(0.55 * target.sharpness, 0.4) and not busy:
         return "translate", f"The source looks blurred beside the target. {neither}: --degrade blur:2 may serve better."
     if source.contrast < 0.7 * target.contrast and source.darkest > target.darkest + 30:
         return (

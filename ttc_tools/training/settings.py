@@ -1,5 +1,6 @@
 """The settings of a training run."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_type_hints
 
 import msgspec
@@ -25,6 +26,7 @@ class Method(Record, frozen=True, kw_only=True):
     first_share: float = 3.0  # the first critic starts from nothing, so it gets this many times the others' time
     makes_pairs: bool = False  # the source's fault is laid on the target, and the critics are refined on those pairs
     priming: tuple[Amount, ...] = ()
+    palette: bool = False  # colours are mapped by a table, and critics do the rest
     varies_scale: bool = False  # of images in a folder that is small enough to be learned by heart
     whole_source: bool = False  # source images are reduced to the size of a crop
     resized: tuple[int, int] | None = None  # square examples of the first side are brought to the second
@@ -63,6 +65,11 @@ class Settings(Record, frozen=True, kw_only=True):
             for name, value in msgspec.json.decode(msgspec.json.encode(self)).items()
             if name not in left_out
         }
+
+
+def is_noise(degrade: Iterable[object]) -> bool:
+    """Whether these degradations are all noise, as a source's own fault is."""
+    return all(str(spec).startswith("noise") for spec in degrade)
 
 
 def checked(given: dict[str, Any]) -> dict[str, Any]:

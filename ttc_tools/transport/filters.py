@@ -16,6 +16,19 @@ def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     return F.conv2d(x, taps[:, None].repeat(channels, 1, 1, 1), groups=channels)
 
 
+def softened(x: Tensor) -> Tensor:
+    """Blurred by (1, 2, 1) in each direction."""
+    x = F.pad(x, [1] * 4, mode="replicate")
+    x = torch.add(x[..., :-2, :] + x[..., 2:, :], x[..., 1:-1, :], alpha=2)
+    return torch.add(x[..., :-2] + x[..., 2:], x[..., 1:-1], alpha=2) / 16
+
+
+def smoothed(x: Tensor, scale: int) -> Tensor:
+    """A wide blur, worked out at a small size."""
+    small = softened(softened(F.avg_pool2d(x, scale, ceil_mode=True)))
+    return F.interpolate(small, scale_factor=scale, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
+
+
 def resize(x: Tensor, height: int, width: int) -> Tensor:
     return x if x.shape[2:] == (height, width) else F.interpolate(x, (height, width), mode="bicubic", antialias=True)
 
@@ -30,16 +43,14 @@ def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     return x[..., indices(x.shape[-2], top, bottom), :][..., indices(x.shape[-1], left, right)]
 
 
-def prime(x: Tensor, priming: tuple[float, ...], generator: torch.Generator | None = None) -> Tensor:
-    """Add noise at each octave, finest first: critics make texture from what is there, JPEG blocks if nothing else."""
+def priming_noise(like: Tensor, priming: tuple[float, ...], generator: torch.Generator | None = None) -> Tensor:
+    """Noise at each octave, finest first: critics make texture from what is there, JPEG blocks if nothing else."""
+    total, (height, width) = torch.zeros_like(like), like.shape[2:]
     for octave, deviation in enumerate(priming):
-        shape = (*x.shape[:2], *(math.ceil(side / 2**octave) for side in x.shape[2:]))
-        noise = torch.randn(shape, generator=generator, device=generator.device if generator else x.device).to(x.device)
-        x = (
-            x
-            + deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
-        )
-    return x
+        shape = (*like.shape[:2], *(math.ceil(side / 2**octave) for side in (height, width)))
+        noise = torch.randn(shape, generator=generator, device=generator.device if generator else like.device).to(like)
+        total += deviation * F.interpolate(noise, scale_factor=2**octave, mode="bilinear")[..., :height, :width]
+    return total
 
 
 def sharpness(x: Tensor) -> float:

@@ -19,6 +19,7 @@ from ttc_tools.tasks.denoise.estimator import MapEstimator
 from ttc_tools.tasks.denoise.moving import Mover
 from ttc_tools.tasks.denoise.noise import Noise, estimated, told
 from ttc_tools.tasks.denoise.options import Options
+from ttc_tools.training.settings import is_noise
 from ttc_tools.transport.devices import within_memory
 from ttc_tools.transport.pixels import Scale
 
@@ -51,18 +52,26 @@ class Applier(applying.Applier):
         return {"estimator": _ESTIMATORS[form.estimator](form)} if form.estimator else {}
 
     @property
+    def _for_noise(self) -> bool:
+        """One that was adapted to blur or JPEG keeps its estimator, but what that maps is then no noise."""
+        return is_noise(self.manifest.settings.get("degrade", ()))
+
+    @property
     def _maps(self) -> bool:
-        return self.manifest.architecture.estimator == "map"
+        return self.manifest.architecture.estimator == "map" and self._for_noise
+
+    @property
+    def _estimates(self) -> bool:
+        return self.manifest.architecture.estimator is not None and self._for_noise
 
     def check(self, options: Options) -> None:
-        if options.sigma is not None and not self.manifest.architecture.estimator:
+        if options.sigma is not None and not self._estimates:
             raise TtcError("sigma is only for denoisers that estimate noise, and this bundle does not")
         if options.neighbours and not self._maps:
             raise TtcError("neighbours is only for denoisers that map the noise, and this bundle does not")
 
     def _planes(self, page: Page, results: int) -> Planes:
-        noise = all(str(spec).startswith("noise") for spec in self.manifest.settings.get("degrade", ()))
-        planes = planes_to_denoise(page, results, spare_flat=noise, dyes=self._maps)
+        planes = planes_to_denoise(page, results, spare_flat=self._for_noise, dyes=self._maps)
         if self.manifest.architecture.channels == 1:
             planes.split_colours()
         return planes
@@ -86,14 +95,18 @@ class Applier(applying.Applier):
 
     def _restore(self, planes: list[Plane], stops: Sequence[int], options: Options, scale: Scale, tile: int) -> None:
         """With a bundle that is for one fault of one strength."""
-        scale.check(planes[0].pixels)
+        mover = Mover(self.stack, stops, options, tile)
         for plane in planes:
-            Mover(self.stack, stops, options, tile).alone(plane, scale)
+            if not self.manifest.architecture.estimator:
+                scale.check(plane.pixels)
+                mover.alone(plane, scale)
+            elif fault := estimated(self.stack, plane.pixels):
+                mover.alone(plane, fault.scale, fault)
 
     def _apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
         planes = self._planes(page, len(stops))
         for group in planes.groups():
-            if not self.manifest.architecture.estimator:
+            if not self._estimates:
                 work = [partial(self._restore, group, stops, options, self.scale_for(page, options))]
             else:
                 runs = [group]
@@ -115,7 +128,7 @@ class Applier(applying.Applier):
         return [replace(result, noise=tuple(each * white for each in result.noise)) for result in results]
 
     def noise_map(self, page: Page, options: Options) -> Page:
-        if not self.manifest.architecture.estimator:
+        if not self._estimates:
             raise TtcError("this bundle does not estimate noise")
         unit = page.value_range[1] if page.colour == "lab" else 1
         standard = to_srgb(page) if page.colour == "lab" else page

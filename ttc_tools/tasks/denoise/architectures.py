@@ -2,12 +2,12 @@
 
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.tasks.recipe import Rows, bank, paper_critic
-from ttc_tools.training.settings import Settings
+from ttc_tools.training.settings import Settings, is_noise
 
 
 def _estimates(settings: Settings) -> bool:
     """The estimator is for noise, and learns only while the critics are refined."""
-    return settings.refine_iterations != 0 and all(spec.startswith("noise") for spec in settings.degrade)
+    return settings.refine_iterations != 0 and is_noise(settings.degrade)
 
 
 def new_architecture(settings: Settings, channels: int) -> Architecture:

@@ -9,17 +9,11 @@ from torch import Tensor
 from ttc_tools.bundles.manifest import SLOTS, Architecture
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.filter_bank import cosine_filters, laid_out
+from ttc_tools.transport.filters import softened
 from ttc_tools.transport.weights import Weights
 
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
 MULTIPLE = 16  # of the sides of an image that is estimated
-
-
-def softened(x: Tensor) -> Tensor:
-    """Blurred by (1, 2, 1) in each direction."""
-    x = F.pad(x, [1] * 4, mode="replicate")
-    x = torch.add(x[..., :-2, :] + x[..., 2:, :], x[..., 1:-1, :], alpha=2)
-    return torch.add(x[..., :-2] + x[..., 2:], x[..., 1:-1], alpha=2) / 16
 
 
 class Normalised(NamedTuple):

@@ -92,9 +92,9 @@ def _band_power(x: Tensor, finest: float, coarsest: float) -> Tensor:
     return blurred((blurred(x, finest) - blurred(x, coarsest)).square().mean(1, keepdim=True), 8).clamp(min=1e-20)
 
 
-def _where_least(shares: Tensor) -> float:
-    """In the places of a typical patch where it is lowest."""
-    return shares[..., ::8, ::8].flatten(1).quantile(0.2, dim=1).median().item()
+def _where_least(shares: Tensor, rank: float = 0.5) -> float:
+    """In the places of a patch where it is lowest. The patch is of this `rank` among them."""
+    return shares[..., ::8, ::8].flatten(1).quantile(0.2, dim=1).quantile(rank).item()
 
 
 def _is_even(power: Tensor, source: Tensor) -> bool:
@@ -117,7 +117,7 @@ def harvest_noise(source: Tensor, stack: Stack) -> Harvest:
     fine = _band_power(source, 0, 1.5)
     if (
         unknown := plain
-        and _where_least(_band_power(content, 0, 1.5) / fine) > _MOST_LEFT_IN
+        and _where_least(_band_power(content, 0, 1.5) / fine, 0.75) > _MOST_LEFT_IN
         and _is_even(fine, source)
     ):
         # The stack takes this noise for picture. A blur will do for a start, though not as a clean picture.

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.banding import column_offsets, row_offsets
-from ttc_tools.tasks.denoise.neighbours import flow_between, warped
 from ttc_tools.tasks.denoise.patches import denoised
 from ttc_tools.tasks.denoise.simulation.draws import blurred, grey
+from ttc_tools.transport.motion import flow_between, warped
 from ttc_tools.transport.stack import Stack
 
 _MOST_MISFIT = 0.3  # of the difference between neighbouring frames may be taken for picture

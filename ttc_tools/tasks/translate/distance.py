@@ -1,5 +1,7 @@
 """How far a style's results are from its target, by a measure that no critic has a part in."""
 
+from itertools import accumulate, takewhile
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 from ttc_tools.transport.filters import gaussian_blur
 
 _SIDE, _DIRECTIONS, _OCTAVES, _QUANTILES = 5, 64, 3, 64
+_LEAST_LIKENESS, _COVERED = 0.62, 0.95
 
 
 def _bands(x: Tensor) -> list[Tensor]:
@@ -33,3 +36,19 @@ def sliced_distance(results: Tensor, target: Tensor) -> float:
         ours, theirs = _quantiles(ours, directions), _quantiles(theirs, directions)
         shares.append((ours - theirs).abs().mean() / (theirs.std(1).mean() + 1e-2))
     return torch.stack(shares).mean().item()
+
+
+def likeness(photos: Tensor, results: Tensor) -> float:
+    """The mean grey SSIM, with both reduced four times: how much of the subject is left."""
+    x, y = (F.avg_pool2d(each.mean(1, keepdim=True).clamp(-1, 1), 4).add(1).div(2) for each in (photos, results))
+    a, b, xx, yy, xy = (F.avg_pool2d(each, min(7, *x.shape[2:]), 1) for each in (x, y, x * x, y * y, x * y))
+    light = (2 * a * b + 1e-4) / (a * a + b * b + 1e-4)
+    return (light * (2 * (xy - a * b) + 9e-4) / (xx - a * a + yy - b * b + 9e-4)).mean().item()
+
+
+def best_steps(photos: Tensor, path: list[Tensor], held_out_w1: list[float]) -> int:
+    """The fewest that cover nearly all of the W₁ that held-out images show, as long as they leave the subject."""
+    least = min(_LEAST_LIKENESS, 0.8 * likeness(photos, path[0]))  # a dark or narrow palette alone costs some
+    most = max(len([*takewhile(lambda result: likeness(photos, result) >= least, path)]), 1)
+    covered = [*accumulate(max(gap, 0) for gap in held_out_w1[:most])]
+    return next(step for step, part in enumerate(covered, 1) if part >= _COVERED * covered[-1])

@@ -1,8 +1,10 @@
 """Training a style."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.engine.fitting import Sides, critic_stages
@@ -14,15 +16,21 @@ from ttc_tools.images.folders import images_at
 from ttc_tools.tasks import recipe
 from ttc_tools.tasks.recipe import bank, paper_critic
 from ttc_tools.tasks.stalling import note_stall
-from ttc_tools.tasks.translate.distance import sliced_distance
-from ttc_tools.training.corpus import Corpus, load_corpus
-from ttc_tools.transport.filters import prime
+from ttc_tools.tasks.translate.distance import best_steps, sliced_distance
+from ttc_tools.tasks.translate.painting import in_palette
+from ttc_tools.tasks.translate.palette import Palette
+from ttc_tools.tasks.translate.widening import widened
+from ttc_tools.training.corpus import REFERENCE, Corpus, load_corpus
+from ttc_tools.transport.filters import priming_noise
+from ttc_tools.transport.stack import Stack
 
 _STYLE_SIDE = 256  # styles are learned with images this high
-_REVIEWED = 12  # patches
+_REVIEWED = 16  # patches
+_WIDENED = 0.15  # of a source's patches
+_SEVERAL, _MANY = 20, 100  # pictures
 
 
-def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architecture:
+def _architecture(name: str, channels: int, crop: tuple[int, int], keeps_mean: bool) -> Architecture:
     if name == "SNDCGAN":
         return paper_critic(
             channels,
@@ -31,50 +39,82 @@ def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architectu
             [],
         )
     layers = (bank(24, 4), bank(48, 4), Layer(48, 3), bank(64, 4), Layer(64, 3))
-    return Architecture(channels, layers, gain=2, smooth_strides=True)
+    return Architecture(channels, layers, gain=2, smooth_strides=True, keeps_mean=keeps_mean)
 
 
 class Recipe(recipe.Recipe):
-    def _images(self, folder: Path, whole: bool) -> Corpus:
+    def _images(self, path: Path, whole: bool = False) -> Corpus:
         settings = self.settings
         side = settings.patch_size if whole else max(_STYLE_SIDE, settings.patch_size)
         # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
-        few = settings.method.varies_scale and len(images_at(folder)) < 100
-        return load_corpus(folder, self.cutting(side, (0.85, 1, 1, 1.2) if few else (1,)), settings.seed, self.note)
+        few = settings.method.varies_scale and len(images_at(path)) < _MANY
+        cutting = self.cutting(side, (0.85, 1, 1, 1.2) if few else (1,))
+        return load_corpus(path, replace(cutting, repeats=12 if few else 4), settings.seed, self.note)
 
     def load(self) -> None:
-        assert self.source_path is not None and self.target_path is not None
-        method = self.settings.method
-        sides = self._images(self.source_path, method.whole_source), self._images(self.target_path, whole=False)
-        channels = max(side.patches.shape[1] for side in sides)  # a style may bring colour, or take it away
-        channels = self.base.manifest.architecture.channels if self.base else channels
+        assert self.target_path is not None
+        method, base = self.settings.method, self.base and self.base.manifest
+        sides = self._images(self.source_path or REFERENCE, method.whole_source), self._images(self.target_path)
+        self._has_palette = base.palette if base else method.palette
+        # A style may bring colour, or take it away.
+        channels = 3 if self._has_palette else max(side.patches.shape[1] for side in sides)
+        channels = base.architecture.channels if base else channels
         self.source, self.target = (self.on_device(side, channels) for side in sides)
         self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
-        self.architecture = (
-            self.base.manifest.architecture if self.base else _architecture(method.critic, channels, self.crop)
-        )
+        # Among many paintings, the colours of a few crops would drown their texture, so critics are blind to them.
+        # In a few paintings each colour has its own strokes.
+        blind = self._has_palette and len(images_at(self.target_path)) >= _SEVERAL
+        self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop, blind)
 
-    def _draw(self, count: int, held_out: bool) -> Samples:
-        return {"x": prime(choose(self.source.side(held_out), count), self.priming)}
+    def helpers(self) -> dict[str, nn.Module]:
+        if not self._has_palette:
+            return {}
+        palette = Palette()
+        palette.fit(self._photos(512, held_out=False), self.target.patches)
+        return {"palette": palette}
+
+    def _photos(self, count: int, held_out: bool) -> Tensor:
+        x = choose(self.source.side(held_out and self.source_path is not None), count)
+        if self._has_palette:
+            wide = round(count * (_WIDENED if self.source_path else 0.8))
+            x[count - wide :] = widened(x[count - wide :]) if wide else x[:0]
+        return x
+
+    def _start(self, stack: Stack, photos: Tensor) -> Tensor:
+        return in_palette(stack, photos) + priming_noise(photos, self.priming)
 
     def stages(self, run: Run) -> list[Stage]:
-        return critic_stages(
-            run, Sides(self._draw, self.target, self.crop, earlier=self.base.stack if self.base else None)
-        )
+        def draw(count: int, held_out: bool) -> Samples:
+            return {"x": self._start(run.stack, self._photos(count, held_out))}
+
+        return critic_stages(run, Sides(draw, self.target, self.crop, earlier=self.base.stack if self.base else None))
 
     @torch.no_grad()
     def review(self, run: Run) -> None:
-        note_stall(run)
-        if not self.base:
+        if self.settings.plain:
+            note_stall(run)
             return
         reseed(self.device, self.settings.seed, "review")
-        x, target = self._draw(_REVIEWED, held_out=True)["x"], choose(self.target.held_out, 4 * _REVIEWED)
-        rows = {"as they are": x, "with the starting bundle": self.base.stack.push(x), "now": run.stack.push(x)}
+        # One painting has too little to spare: what is held out of it is only its foreground.
+        paintings = self.target.side(held_out=len(self.target.held_out) >= 4 * _REVIEWED)
+        photos, target = self._photos(_REVIEWED, held_out=True), choose(paintings, 6 * _REVIEWED)
+
+        path = list(run.stack.path(self._start(run.stack, photos)))
+        self.recommended_steps = best_steps(photos, path, run.position.held_out_w1)
+        if self.base:
+            steps = self.base.manifest.recommended_steps or len(self.base.stack)
+            before = list(self.base.stack.path(self._start(self.base.stack, photos)))[steps - 1]
+            rows = {"as they are": photos, "with the starting bundle": before, "now": path[self.recommended_steps - 1]}
+            if not self._improves(run, rows, target):
+                self.note("The starting bundle is kept. Training did not improve on it.")
+                self.recommended_steps = steps
+                self.revert(run)
+        self.note(f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps.")
+
+    def _improves(self, run: Run, rows: dict[str, Tensor], target: Tensor) -> bool:
         _, before, after = distances = [sliced_distance(row, target) for row in rows.values()]
         shown = torch.stack([row[:8] for row in rows.values()]).add(1).div(2).movedim(2, -1)
         run.observer.comparison(shown.cpu().numpy(), [*rows])
         figures = ", ".join(f"{distance:.3f} {name}" for name, distance in zip(rows, distances, strict=True))
         self.note(f"Held-out images' distance from the target: {figures}.")
-        if not agree(after < before, self.device):
-            self.note("The starting bundle is kept. Training did not improve on it.")
-            self.revert(run)
+        return bool(agree(after < before, self.device))

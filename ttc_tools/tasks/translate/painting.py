@@ -1,0 +1,57 @@
+"""From a photo at the working size to a painting."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from ttc_tools.tasks.translate.options import Options
+from ttc_tools.tasks.translate.steadying import Steadier
+from ttc_tools.transport.filters import gaussian_blur, mirrored, priming_noise
+from ttc_tools.transport.stack import Stack
+
+_MARGIN = 8  # the critics' border effects fall in here
+_BROAD = 5  # pixels: a change that is wider is one of colour, not a stroke
+_STROKE_COLOUR = 0.35  # is left in the strokes when the photo's colours are kept
+
+
+def in_palette(stack: Stack, photos: Tensor) -> Tensor:
+    palette = stack.helper("palette")
+    return photos if palette is None else palette(photos)
+
+
+def _strokes_alone(change: Tensor) -> Tensor:
+    change = change - gaussian_blur(change, _BROAD)
+    return change.mean(1, keepdim=True).lerp(change, _STROKE_COLOUR)
+
+
+@dataclass
+class Painter:
+    """For the frames of one picture, in order."""
+
+    stack: Stack
+    priming: tuple[float, ...]
+    options: Options
+    _steadier: Steadier = field(default_factory=Steadier)
+
+    def __post_init__(self) -> None:
+        self._generator = torch.Generator().manual_seed(self.options.seed)
+
+    def ground(self, photo: Tensor) -> Tensor:
+        """What the strokes are laid on, at any size."""
+        return photo if self.options.keep_colours else in_palette(self.stack, photo)
+
+    def paintings(self, photo: Tensor, stops: Sequence[int], tile: int) -> Iterator[Tensor]:
+        """After each number of steps in `stops`, which rise."""
+        margin = 0 if self.stack.architecture.size else _MARGIN  # critics of one size were trained with their borders
+        inner = ..., slice(margin, margin + photo.shape[2]), slice(margin, margin + photo.shape[3])
+        canvas = mirrored(in_palette(self.stack, photo), *[margin] * 4)
+        ground = photo if self.options.keep_colours else canvas[inner]
+        noise = priming_noise(canvas, self.priming, self._generator)
+        noise[inner] = self._steadier.noise_for(photo, noise[inner].clone())
+        for step, x in enumerate(islice(self.stack.path(canvas + noise, None, tile), max(stops)), 1):
+            if step in stops:
+                change = self._steadier.steadied(step, (x - canvas)[inner])
+                yield ground + (_strokes_alone(change) if self.options.keep_colours else change)

@@ -1,0 +1,49 @@
+"""A style's palette: a table from every colour to a mean of the target's, by optimal transport between the two."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import PALETTE_SHAPES, PALETTE_SIDE
+from ttc_tools.transport.spectra import colour_basis
+from ttc_tools.transport.weights import Weights
+
+_BLUR = 0.05  # Sinkhorn's ε. It keeps the table smooth, so that a gradient of colour gets no bands.
+_LUMA = 1.5  # times as costly to change as colour
+_INSISTENCE = 0.97  # below 1, a colour that is rare in the target is not forced on much of the source
+_MOST_COLOURS = 1500
+
+
+def _histogram(patches: Tensor) -> tuple[Tensor, Tensor]:
+    """The share of pixels in each cell of the table, and their mean colour."""
+    colours = F.avg_pool2d(patches[:: len(patches) // 512 + 1], 4).movedim(1, -1).flatten(0, 2).clamp(-1, 1).cpu()
+    cells = ((colours + 1) / 2 * (PALETTE_SIDE - 1)).round().long() @ PALETTE_SIDE ** torch.arange(3)
+    counts = torch.bincount(cells, minlength=PALETTE_SIDE**3)
+    sums = torch.zeros(PALETTE_SIDE**3, 3).index_add_(0, cells, colours)
+    return counts / len(colours), sums / counts.clamp(min=1)[:, None]
+
+
+class Palette(Weights):
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare(PALETTE_SHAPES)
+
+    @torch.no_grad()
+    def fit(self, source: Tensor, target: Tensor) -> None:
+        ours, (theirs, colours) = _histogram(source)[0], _histogram(target)
+        theirs, used = theirs.topk(min(int((theirs > 0).sum()), _MOST_COLOURS))
+        nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
+        measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
+        affinity = (torch.cdist(nodes @ measure, colours[used] @ measure).double().square() / -_BLUR).exp()
+        ours, theirs, demand = ours.double(), theirs.double(), theirs.double()
+        for _ in range(150):
+            demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -_INSISTENCE
+        plan = affinity * demand
+        table = (plan / plan.sum(1, keepdim=True)).float() @ colours[used]
+        self["table"].copy_(table.T.reshape(self["table"].shape).half())  # as the bundle will hold it
+
+    def forward(self, x: Tensor) -> Tensor:
+        """NCHW colours. What lies outside −1 to 1 stays as far outside."""
+        inside = x.clamp(-1, 1)
+        table = self["table"].detach().expand(len(x), -1, -1, -1, -1)
+        return F.grid_sample(table, inside.movedim(1, -1)[:, None], align_corners=True)[:, :, 0] + (x - inside)
