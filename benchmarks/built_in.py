@@ -63,11 +63,11 @@ def untouched():
     return {"the worst": sorted(each)[:4], "untouched": sum(score == 60 for score in each)}
 
 
-def stacks(folder="fmd/clean", speeds=(0, 0.5, 2, 10, "cut")):
+def stacks(folder="fmd/clean", speeds=(0, 0.5, 2, 10, "cut"), blur=0):
     """Nine frames of real micrographs, moved by a smooth flow, with photon noise. Gains over the planes alone."""
     chance, found = np.random.default_rng(0), {}
     scenes = [image.astype(float) for image in images(data / folder, 2)]
-    scenes = [scene.mean(2) if scene.ndim == 3 else scene for scene in scenes]
+    scenes = [ndimage.gaussian_filter(np.atleast_3d(scene).mean(2), blur) for scene in scenes]
     for speed in speeds:
         gains = []
         for scene in scenes:
@@ -86,8 +86,8 @@ def stacks(folder="fmd/clean", speeds=(0, 0.5, 2, 10, "cut")):
 
 
 def still():
-    """The same on 400-frame means, which have less noise of their own than the 50-frame means of FMD."""
-    return stacks("microscope/test-clean", (0, 0.5))
+    """A mean of many frames has noise of its own, which counts as picture. A slight blur takes that away."""
+    return {blur: stacks("microscope/test-clean", (0, 0.5), blur) for blur in (0, 1)}
 
 
 def large():

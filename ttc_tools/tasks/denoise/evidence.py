@@ -50,15 +50,11 @@ def _real_noise(source: Tensor, results: list[Tensor]) -> Tensor:
     flattest = torch.where(live, _power(coarse), torch.inf).argsort()[: max(round(_FLATTEST * int(live.sum())), 1)]
     removed, left = removed[flattest], left[flattest]
     # What was left in is noise only up to a point: a picture may have no flat part.
-    pieces = (
-        removed
-        + left * (_MOST_LEFT * _power(removed) / (_power(left) + 1e-12)).clamp(max=1).sqrt()[:, None, None, None]
-    )
+    share = (_MOST_LEFT * _power(removed) / (_power(left) + 1e-12)).clamp(max=1)
+    pieces = removed + left * share.sqrt()[:, None, None, None]
     # The residual's product with the noisy picture is the noise's power, in busy places as in flat ones.
-    shares = ((source - content) * (source - ground)).mean((1, 2, 3), keepdim=True) / sigma.square().mean(
-        (1, 2, 3), keepdim=True
-    )
-    sigma = sigma * (shares.clamp(0.8, 1.35) / (removed * pieces).mean().clamp(min=0.1)).sqrt()
+    excess = ((source - content) * (source - ground)).mean((1, 2, 3)) / _power(sigma)
+    sigma = sigma * (excess.clamp(0.8, 1.35) / (removed * pieces).mean().clamp(min=0.1)).sqrt()[:, None, None, None]
     count, _, height, width = source.shape
     pieces = pieces[torch.randint(len(pieces), (count * (height // _SIDE) * (width // _SIDE),), device=source.device)]
     pieces = pieces * uniform(pieces, -1, 1).sign()

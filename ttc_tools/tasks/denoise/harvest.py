@@ -115,11 +115,8 @@ def harvest_noise(source: Tensor, stack: Stack) -> Harvest:
     # Texture has as much power in each octave as in the next finer one. Noise has far less.
     plain = _where_least(_band_power(source, 2, 4) / _band_power(source, 1, 2)) < _MOST_COARSE
     fine = _band_power(source, 0, 1.5)
-    if (
-        unknown := plain
-        and _where_least(_band_power(content, 0, 1.5) / fine, 0.75) > _MOST_LEFT_IN
-        and _is_even(fine, source)
-    ):
+    left_in = _where_least(_band_power(content, 0, 1.5) / fine, 0.75)
+    if unknown := plain and left_in > _MOST_LEFT_IN and _is_even(fine, source):
         # The stack takes this noise for picture. A blur will do for a start, though not as a clean picture.
         content, sigma, harvest["content"] = blurred(source, 3), fine.sqrt(), content[:0]
     harvest |= _brightness_curve(content, sigma)

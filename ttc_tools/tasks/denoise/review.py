@@ -17,7 +17,8 @@ from ttc_tools.transport.stack import Stack
 
 _SPECIALISING = 1.5  # dB that a bundle may lose on other kinds of picture than its own
 _INPUT, _BUILT_IN, _START, _RESULT = "as they are", "with the built-in bundle", "with the starting bundle", "now"
-_BLEND, _BLENDED, _DOUBT = "blend", 0.65, 0.4
+_BLEND, _BLENDED = "blend", 0.4
+_DOUBT = 0.4  # dB
 
 Rivals = dict[str, Stack | None]
 
