@@ -27,14 +27,9 @@ _ROWS: dict[str, dict[str, Any]] = {
     "denoise plain large": {"batch_size": 256},
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
-    "translate default": {
-        "priming": (0.04, 0.015),
-        "varies_scale": True,
-        "palette": True,
-        "steps": 12,
-        "learning_rate": 8e-3,
-        "penalty_weight": 100.0,
-    },
+    # At a lower rate and the paper's penalty, critics learn grain long before they learn strokes.
+    "translate default": {"steps": 12, "learning_rate": 8e-3, "penalty_weight": 100.0}
+    | {"priming": (0.04, 0.015), "varies_scale": True, "palette": True},
     "translate own large": {"batch_size": 64},
     #
     # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.

@@ -1,6 +1,7 @@
 """`style`: a bundle for any painting, trained on first use and kept in the user's cache."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,5 +48,6 @@ def style(
 
         return load(path, device)
     model = train(target=pictures, minutes=MINUTES, steps=_STEPS, device=device, observer=observer, started=started)
-    model.save(path)
+    with suppress(TtcError):  # a cache that cannot be written costs only time
+        model.save(path)
     return model

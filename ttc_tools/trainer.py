@@ -84,6 +84,10 @@ def train_bundle(
             check_unchanged(position.settings, record, may_change=("ranks",))
         elif output and output.resume and output.bundle.exists():
             manifest, tensors = read_bundle(output.bundle)
+            if manifest.palette != ("palette" in recipe.helpers()):
+                raise TtcError(
+                    f"cannot resume {output.bundle}: it was trained in another way; start from it with --from"
+                )
             if not (extends := _extends(manifest, record, output.bundle)):
                 return Model(manifest, tensors, device)
             recipe.architecture = manifest.architecture
@@ -159,9 +163,8 @@ def _announcement(run: Run, adapts: bool) -> str:
     if settings.minutes is None:
         return f"{verb} {settings.steps} steps of {settings.iterations} iterations on {where}."
     minutes = max(settings.minutes - position.elapsed / 60, 0)
-    return (
-        f"{verb} {settings.steps} steps on {where}. This will take about {minutes:.3g} minutes (--minutes sets that)."
-    )
+    about = f"{minutes:.3g} minute{'s' * (minutes != 1)}"
+    return f"{verb} {settings.steps} steps on {where}. This will take about {about} (--minutes sets that)."
 
 
 def _finished(recipe: Recipe, run: Run) -> Model:

@@ -4,7 +4,7 @@ import sys
 import time
 
 import pytest
-from samples import StopAt, folder, noisy, photo, pieces, psnr, python, same_weights
+from samples import TRANSLATOR, StopAt, folder, noisy, photo, pieces, psnr, python, random_model, same_weights
 
 import ttc_tools
 from ttc_tools import TtcError
@@ -105,3 +105,9 @@ model.save("rank" + os.environ["RANK"])
     truth, alone = photo("chelsea"), ttc_tools.train(target=folders.clean, batch_size=8, **settings)
     scores = [psnr(model.apply(noisy(truth)), truth) for model in (ttc_tools.load("shared", "cpu"), alone)]
     assert scores[0] > max(scores[1] - 0.5, psnr(noisy(truth), truth) + 3)
+
+
+def test_a_style_with_no_palette_is_not_resumed_as_one_with(folders):
+    random_model(TRANSLATOR, "translate").save("old")
+    with pytest.raises(TtcError, match="start from it with --from"):
+        ttc_tools.train(folders.noisy, folders.clean, output="old", resume=True, steps=4, **STYLE)

@@ -18,8 +18,7 @@ def with_steps(manifest: Manifest, tensors: Tensors, steps: int) -> tuple[Manife
         for name in manifest.architecture.critic_shapes():
             tensor, idle = tensors[f"critics.{origin}.{name}"], step != origin and name.startswith("readout")
             kept[f"critics.{step}.{name}"] = np.zeros_like(tensor) if idle else tensor
-    sizes, w1 = (tuple(values[origin] for origin in origins) for values in (manifest.step_sizes, manifest.w1))
+    by_step = {name: getattr(manifest, name) for name in ("step_sizes", "w1", "held_out_w1")}
+    by_step = {name: tuple(values[origin] for origin in origins) for name, values in by_step.items() if values}
     recommended = manifest.recommended_steps and min(manifest.recommended_steps, steps)
-    return msgspec.structs.replace(
-        manifest, step_sizes=sizes, w1=w1, held_out_w1=(), recommended_steps=recommended
-    ), kept
+    return msgspec.structs.replace(manifest, recommended_steps=recommended, **by_step), kept

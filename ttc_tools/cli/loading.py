@@ -44,6 +44,6 @@ def open_style(pictures: Path, device: str, started: float) -> tuple["Model", st
         say(f"Learning the style of {pictures}. That is done only once.")
     with watching(None) as observer:
         model = style(pictures, device, observer=observer, started=started)
-    if is_new:
+    if is_new and path.exists():
         say(f"Its bundle is kept as {path}")
     return model, f"Using the style of {pictures} on {model.device}."

@@ -59,8 +59,8 @@ class Recipe:
         stack, manifest, position = self.base.stack, self.base.manifest, run.position
         run.stack.critics = copy.deepcopy(stack.critics).requires_grad_()
         run.stack.load_state_dict(stack.state_dict())
-        position.step_sizes[:], position.w1, position.held_out_w1 = stack.step_sizes, [*manifest.w1], []
-        position.phases = [*manifest.phases]
+        position.step_sizes[:], position.w1 = stack.step_sizes, [*manifest.w1]
+        position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
 
     def cutting(self, shrink_to: int | None = None, zooms: tuple[float, ...] = (1.0,)) -> Cutting:
         settings, minutes = self.settings, self.settings.minutes or 10

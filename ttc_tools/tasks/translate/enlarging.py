@@ -14,6 +14,8 @@ _SHARPENING, _GRAIN = 0.7, 0.35
 
 def _crisp(painter: Painter, x: Tensor, tile: int) -> Tensor:
     """The first critic gives enlarged strokes the grain of paint. Its broader changes would undo the strokes."""
+    if not painter.priming:  # such a bundle makes no texture out of nothing
+        return x
     x = x.lerp(softened(softened(x)), -_SHARPENING)
     noise = priming_noise(x[:, :1], painter.priming, torch.Generator().manual_seed(painter.options.seed))
     change = (painter.stack.step(0, x + noise / 2, None, tile) - x).mean(1, keepdim=True)
