@@ -17,7 +17,8 @@ from ttc_tools.engine.ttc import objective
 from ttc_tools.evaluation.unpaired import fid
 from ttc_tools.tasks.generate.datasets import load_examples
 from ttc_tools.tasks.generate.generator import Generator
-from ttc_tools.transport.devices import pick_device, precision
+from ttc_tools.transport.devices import pick_device
+from ttc_tools.transport.precision import precision
 from ttc_tools.transport.stack import new_critic
 
 CRITIC_TURNS = 5  # for each of the generator's
@@ -131,6 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="auto")
     given = parser.parse_args()
     chosen = pick_device(given.device)
-    with precision(chosen, exact=False):
+    with precision(chosen, "tf32", repeatable=False):
         for case in given.cases:
             compare(given.data / "small" / f"{case}.npz", given, feature_network(given.weights, chosen), chosen)

@@ -11,19 +11,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ttc_tools import __version__, record
+from ttc_tools import __version__, record, workers
 from ttc_tools.atomic import Location, check_writable
 from ttc_tools.errors import TtcError, reason
-from ttc_tools.images import counts, figures
+from ttc_tools.images import figures
 from ttc_tools.images.files import format_of, read_picture, write_picture
-from ttc_tools.images.picture import MAX_MEGAPIXELS, Picture
+from ttc_tools.images.picture import MAX_MEGAPIXELS, Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.plan import Plan, make_plan
+from ttc_tools.planes import counts
 from ttc_tools.tasks.options import Options
-from ttc_tools.workers import side_by_side
 
 NO_NOISE = "no noise found"
-_SMALL_BYTES = 1e6
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,10 @@ class Outcomes(list[Outcome]):
         self.passed_over = passed_over
 
 
-def _is_small(path: Path) -> bool:
+def _size(path: Path) -> int:
     with suppress(OSError):
-        return path.stat().st_size < _SMALL_BYTES
-    return True
+        return path.stat().st_size
+    return 0
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,7 @@ class Batch:
     def __post_init__(self) -> None:
         if not self.max_megapixels > 0:
             raise TtcError(f"max megapixels must be above 0, not {self.max_megapixels}")
+        self._pages = workers.Gatherer(self._rendered) if workers.is_fed(self.model.device) else self._rendered
 
     @property
     def _recipe(self) -> str:
@@ -95,11 +95,13 @@ class Batch:
         check_writable(target, self.overwrite)
         return False
 
-    def _render(self, file: Path, picture: Picture, name: str) -> Picture:
+    def _rendered(self, pages: list[Page]) -> list[Page]:
         stops = [self.model.count_steps(self.options.steps)]
+        return [path[0] for path in self.model.render_all(pages, stops, self.options, "if harmless")]
+
+    def _render(self, file: Path, picture: Picture, name: str) -> Picture:
         try:
-            pages = [self.model.render(page, stops, self.options, exact=True)[0] for page in picture.pages]
-            pages = counts.settled(picture, pages, floats=name == "TIFF")
+            pages = counts.settled(picture, self._pages(picture.pages), floats=name == "TIFF")
         except TtcError as error:
             raise TtcError(f"cannot process {file}: {error}") from error
         for old, new in zip(picture.pages, pages, strict=True):
@@ -148,11 +150,10 @@ class Batch:
 
     def run(self, plan: Plan, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
         """Outcomes for some of a plan's pairs, in their order."""
-        # Small files get a core each, coding included. A large one uses all the cores itself, and needs the memory.
-        attempt = partial(self._attempt, plan)
-        for small, run in groupby(pairs, lambda pair: _is_small(pair[0])):
+        for _, run in groupby(pairs, lambda pair: _size(pair[0]) < workers.SMALL_BYTES):
             some = list(run)
-            yield from side_by_side(attempt, some, self.model.device) if small else map(attempt, some)
+            count = workers.count_workers(self.model.device, [_size(file) for file, _ in some])
+            yield from workers.side_by_side(partial(self._attempt, plan), some, count)
         record.prune()
 
 

@@ -1,4 +1,4 @@
-"""The images that Python callers hand over, as pages, and results in the form that each came in."""
+"""The arrays and tensors that Python callers hand over, as rasters, and results in the form that each came in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,47 +9,75 @@ from PIL import Image
 from torch import Tensor
 
 from ttc_tools.errors import TtcError
-from ttc_tools.images.memory import array_with_axes, page_of, page_with_axes, pil_like
-from ttc_tools.images.picture import Page
+from ttc_tools.images.memory import page_of
+from ttc_tools.planes.raster import Raster
+from ttc_tools.transport.pixels import as_tensor, joined
+
+_ORDER = "NTZCYXS"  # N is separate images, C is independent channels, and S is colour
+
+
+def _checked(axes: str, shape: Sequence[int]) -> str:
+    if not (
+        isinstance(axes, str) and {*"YX"} <= set(axes) <= {*"TZCYXS"} and len(set(axes)) == len(axes) == len(shape)
+    ):
+        raise TtcError(
+            f"axes must name each of the {len(shape)} dimensions once, with Y, X and any of T, Z, C and S, not {axes!r}"
+        )
+    if not all(shape):
+        raise TtcError(f"arrays must not be empty, and this one is {tuple(shape)}")
+    return axes
+
+
+def _axes_of(image: Any, axes: str | None) -> str:
+    if not isinstance(image, np.ndarray | Tensor):
+        kinds = f"{'' if axes else 'a PIL image, '}a NumPy array or a tensor"
+        raise TtcError(f"expected {kinds}, not {type(image).__name__}")
+    if axes is not None:
+        return _checked(axes, image.shape)
+    if isinstance(image, np.ndarray):
+        page_of(image)  # which says what is wrong with the shape
+        return "YXS"[: image.ndim]
+    if image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel():
+        raise TtcError(f"tensors must be CHW or NCHW with 1 to 4 channels, not {tuple(image.shape)}")
+    return "NSYX"[-image.ndim :]
 
 
 class GivenImage:
-    """A PIL image, an array or a tensor. An NCHW tensor is a page for each of its images."""
+    """A tensor's pixels stay on its device. An NCHW one is a raster for each of its images."""
 
     def __init__(self, image: Image.Image | np.ndarray | Tensor, axes: str | None) -> None:
-        self._image, self._batch = image, False
         if isinstance(image, Image.Image) and axes is None:
-            self._axes, self._shape, self.pages = "YX", image.size[::-1], [page_of(image)]
+            page = page_of(image)
+            self._image: Any = page.pixels
+            self._axes, self._sizes, self.rasters = "YX", {"Y": image.height, "X": image.width}, [Raster.of(page)]
             return
+        self._image, self._axes = image, _axes_of(image, axes)
+        self._sizes = dict(zip(self._axes, self._image.shape, strict=True))
+        shape = [self._sizes.get(axis, 1) for axis in _ORDER]
         if isinstance(image, Tensor):
-            array = image.detach().cpu().to(torch.float32 if image.dtype == torch.bfloat16 else image.dtype).numpy()
-            if axes is None and (image.ndim not in (3, 4) or image.shape[-3] > 4 or not image.numel()):
-                raise TtcError(f"tensors must be CHW or NCHW with 1 to 4 channels, not {tuple(image.shape)}")
-            self._axes, self._batch = axes or "SYX", axes is None and image.ndim == 4
-        elif isinstance(image, np.ndarray):
-            if axes is None:
-                page_of(image)  # which says what is wrong with the shape
-            array, self._axes = image, axes or "YXS"[: image.ndim]
+            pixels = image.detach().float() if image.dtype == torch.bfloat16 else image.detach()
+            dtype = np.dtype(str(pixels.dtype).removeprefix("torch."))
         else:
-            raise TtcError(
-                f"expected {'' if axes else 'a PIL image, '}a NumPy array or a tensor, not {type(image).__name__}"
-            )
-        self._shape = array.shape[self._batch :]
-        self.pages = [page_with_axes(each, self._axes) for each in (array if self._batch else [array])]
+            dtype = self._image.dtype
+        blank = np.broadcast_to(np.zeros((), dtype), (np.prod(shape[1:4]), *shape[4:]))
+        page = page_of(blank[0]).holding(blank)
+        places = np.indices(shape[1:4]).reshape(3, -1).tolist()
+        page.axes = {axis: tuple(at) for axis, at in zip("TZC", places, strict=True) if axis in self._axes}
+        pixels = pixels if isinstance(image, Tensor) else as_tensor(self._image)
+        ordered = pixels.permute([self._axes.index(axis) for axis in _ORDER if axis in self._axes])
+        self.rasters = [Raster(page, each) for each in ordered.reshape(-1, *blank.shape)]
 
-    def _assembled(self, pages: Sequence[Page], axes: str) -> Any:
-        shape = tuple(size for axis, size in zip(self._axes, self._shape, strict=True) if axis in axes)
-        arrays = [array_with_axes(page, shape, axes) for page in pages]
-        array = np.stack(arrays) if self._batch else arrays[0]
-        return torch.from_numpy(array).to(self._image.device) if isinstance(self._image, Tensor) else array
+    def _assembled(self, rasters: Sequence[Raster], axes: str) -> Any:
+        letters = [axis for axis in _ORDER if axis in axes]
+        ordered = joined([raster.pixels for raster in rasters]).reshape([self._sizes[axis] for axis in letters])
+        pixels = ordered.permute([letters.index(axis) for axis in axes])
+        return pixels.to(self._image.device) if isinstance(self._image, Tensor) else pixels.cpu().numpy()
 
-    def like(self, pages: Sequence[Page]) -> Any:
-        """Results for `pages`, of the kind, shape and type that was given."""
-        if isinstance(self._image, Image.Image):
-            return pil_like(self._image, pages[0])
-        result = self._assembled(pages, self._axes)
-        return result.to(self._image.dtype) if isinstance(self._image, Tensor) else result
+    def like(self, rasters: Sequence[Raster]) -> Any:
+        """Results for `rasters`, of the kind, shape and type that was given."""
+        result, dtype = self._assembled(rasters, self._axes), self._image.dtype
+        return result.to(dtype) if isinstance(result, Tensor) else result.astype(dtype, copy=False)
 
-    def maps(self, pages: Sequence[Page]) -> np.ndarray | Tensor:
-        """Grey pages, in the shape that was given without its colours."""
-        return self._assembled(pages, self._axes.replace("S", ""))
+    def maps(self, rasters: Sequence[Raster]) -> np.ndarray | Tensor:
+        """Grey rasters, in the shape that was given without its colours."""
+        return self._assembled(rasters, self._axes.replace("S", ""))

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,13 +16,18 @@ from ttc_tools.bundles.file import Tensors, read_bundle, write_bundle
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.bundles.names import locate
 from ttc_tools.given import GivenImage
-from ttc_tools.images.counts import in_type_of
+from ttc_tools.images.colour import from_srgb, to_srgb
+from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
+from ttc_tools.planes.counts import in_own_type
+from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks import task_named
 from ttc_tools.tasks.options import Options, check_range
-from ttc_tools.transport.devices import pick_device, precision
+from ttc_tools.transport.devices import explaining_memory, pick_device
+from ttc_tools.transport.precision import automatic, precision
 
 Pixels = TypeVar("Pixels", Image.Image, np.ndarray, Tensor)
+Rounding = Literal["always", "if harmless", "never"]  # of results to the integers that came in; or else floats
 
 
 class Model:
@@ -81,12 +88,12 @@ class Model:
 
     def sample_trajectory(self, count: int, stops: Sequence[int], seed: int = 0) -> Tensor:
         """The same samples after each number of steps in `stops`, as (stops, N, C, H, W)."""
-        with torch.no_grad(), precision(self.device, exact=True):
+        with torch.no_grad(), precision(self.device):
             return self.applier.sample(count, stops, seed)
 
     def log_density(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
         """The log-density, in nats, of each image that `sample` gives for these arguments, in its units."""
-        with precision(self.device, exact=True):
+        with precision(self.device):
             return self.applier.log_density(count, self.count_steps(steps), seed)
 
     def count_steps(self, steps: int | None) -> int:
@@ -102,13 +109,40 @@ class Model:
         self.applier.check(options)
         return options
 
-    def render(self, page: Page, stops: Sequence[int], options: Options, exact: bool = False) -> list[Page]:
-        """A page after each number of steps in `stops`. With `exact`, floats where rounding would lose signal."""
-        moving = [stop for stop in stops if stop > 0 and options.strength > 0]
-        with torch.no_grad(), precision(self.device, exact=True):
-            results = self.applier.apply(page, moving, options) if moving else []
-        by_stop = {stop: each if exact else in_type_of(page, each) for stop, each in zip(moving, results, strict=True)}
-        return [by_stop[stop] if stop in by_stop else page.holding(page.pixels.copy()) for stop in stops]
+    def _precision(self, rasters: Sequence[Raster], options: Options) -> AbstractContextManager[None]:
+        if options.precision == "full" or not self.applier.tolerant:
+            return precision(self.device)
+        pixels = min(raster.pixels[0, ..., 0].numel() for raster in rasters)
+        return precision(self.device, "mixed" if options.precision == "mixed" else automatic(self.device, pixels))
+
+    def _moved(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
+        """Each raster after each number of steps in `stops`, as floats where rounding would lose signal."""
+        moving = sorted({stop for stop in stops if stop > 0 and options.strength > 0})
+        with torch.no_grad(), self._precision(rasters, options), explaining_memory(self.device):
+            rasters = [raster.sent_to(self.device) for raster in rasters]
+            results = self.applier.apply(rasters, moving, options) if moving else [[] for _ in rasters]
+        return [
+            [each[moving.index(stop)] if stop in moving else replace(old, pixels=old.pixels.clone()) for stop in stops]
+            for old, each in zip(rasters, results, strict=True)
+        ]
+
+    def _standard(self, page: Page) -> Raster:
+        """In the colours that the task works in."""
+        standard = to_srgb(page) if self.applier.needs_srgb(page) else page
+        return replace(Raster.of(standard), unit=page.value_range[1] / standard.value_range[1])
+
+    def render_all(
+        self, pages: Sequence[Page], stops: Sequence[int], options: Options, rounding: Rounding = "always"
+    ) -> list[list[Page]]:
+        """Each page after each number of steps in `stops`. Small planes of one shape are batched."""
+        rasters = [replace(self._standard(page), unrounded=rounding == "never") for page in pages]
+        return [
+            [from_srgb(page, old.page, (in_own_type(new) if rounding == "always" else new).as_page()) for new in path]
+            for page, old, path in zip(pages, rasters, self._moved(rasters, stops, options), strict=True)
+        ]
+
+    def render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
+        return self.render_all([page], stops, options)[0]
 
     def noise_map(self, image: Pixels, axes: str | None = None) -> np.ndarray | Tensor:
         """The estimated deviation of the noise at each pixel, in the image's units, as float32.
@@ -116,18 +150,21 @@ class Model:
         It has the image's shape without its colours, and is a tensor if the image is one.
         """
         options, given = self.read_options({}), GivenImage(image, axes)
-        return given.maps([self.render_noise(page, options) for page in given.pages])
+        return given.maps([self._noise(raster, options) for raster in given.rasters])
 
     def render_noise(self, page: Page, options: Options) -> Page:
-        with torch.no_grad(), precision(self.device, exact=True):
-            return self.applier.noise_map(page, options)
+        return self._noise(self._standard(page), options).as_page()
+
+    def _noise(self, raster: Raster, options: Options) -> Raster:
+        with torch.no_grad(), self._precision([raster], options), explaining_memory(self.device):
+            return self.applier.noise_map(raster.sent_to(self.device), options)
 
     def _as_given(self, image: Pixels, axes: str | None, stops: Sequence[int], options: Options) -> list[Pixels]:
+        if isinstance(image, Image.Image) and axes is None:  # which may have a colour profile
+            return [pil_like(image, page) for page in self.render(page_of(image), stops, options)]
         given = GivenImage(image, axes)
-        return [
-            given.like(pages)
-            for pages in zip(*(self.render(page, stops, options) for page in given.pages), strict=True)
-        ]
+        by_stop = zip(*self._moved(given.rasters, stops, options), strict=True)
+        return [given.like([in_own_type(raster) for raster in rasters]) for rasters in by_stop]
 
 
 def load(bundle: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:

@@ -26,7 +26,8 @@ from ttc_tools.tasks.choosing import default_base, seen_task
 from ttc_tools.tasks.recipe import Recipe
 from ttc_tools.training.corpus import fingerprint
 from ttc_tools.training.events import Observer
-from ttc_tools.transport.devices import is_out_of_memory, pick_device, precision
+from ttc_tools.transport.devices import is_out_of_memory, pick_device
+from ttc_tools.transport.precision import precision
 from ttc_tools.transport.stack import Stack
 
 
@@ -145,7 +146,7 @@ def _training_mode(device: torch.device) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-        stack.enter_context(precision(device, exact=False))
+        stack.enter_context(precision(device, "tf32", repeatable=False))
         stack.callback(torch.set_flush_denormal, not torch.tensor(1e-30, dtype=torch.float32).mul(1e-10).item())
         torch.set_flush_denormal(True)  # tiny gradients would otherwise slow a CPU several times over
         try:

@@ -10,7 +10,7 @@ from samples import TRANSLATOR, noisy, photo, psnr, random_model
 from scipy import ndimage
 
 import ttc_tools
-from ttc_tools.images.meaning import is_flat_regions, is_mosaic
+from ttc_tools.planes.meaning import is_flat_regions, is_mosaic
 
 CAT = photo("chelsea")[40:168, 120:280]
 GREY = CAT[..., 1]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from samples import noisy, photo, psnr
 from scipy import ndimage
@@ -84,7 +85,7 @@ def test_dyes_stored_as_colours_do_not_leak(third, denoiser):
 @pytest.mark.parametrize("sigma", [0, 10, 50])
 @pytest.mark.parametrize("name", ["chelsea", "coffee", "astronaut", "rocket"])
 def test_photographs_are_not_dyes(name, sigma):
-    assert not are_dyes(noisy(photo(name), sigma))
+    assert not are_dyes(torch.from_numpy(noisy(photo(name), sigma)))
 
 
 def test_the_map_follows_the_noise_in_the_images_units(denoiser):

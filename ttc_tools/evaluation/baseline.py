@@ -29,5 +29,5 @@ def regularised(model: Model, page: Page, noise: float) -> Page:
             for iteration in range(_ITERATIONS):
                 gradient = (x - stack.step(0, x, tile=512)) / stack.step_sizes[0]
                 x = x - _RATE * (1 - iteration / _ITERATIONS) * (x - start + weight * gradient)
-            result.pixels[place] = scale.changed(plane, with_channels(x - start, plane.shape[2]))
+            result.pixels[place] = scale.changed(plane, with_channels(x - start, plane.shape[2])[0]).numpy()
     return result

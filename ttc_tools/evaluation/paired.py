@@ -43,7 +43,7 @@ def _degraded(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple
             with torch.random.fork_rng([]):
                 reseed(torch.device("cpu"), seed, index)
                 x = scale.tensor(plane)
-                spoiled, clean = (scale.changed(plane, side - x)[None] for side in spoil(x))
+                spoiled, clean = (scale.changed(plane, (side - x)[0]).numpy()[None] for side in spoil(x))
             colour = Page(clean, "rgb" if plane.shape[2] == 3 else "grey", bits=page.bits)
             yield colour.holding(spoiled), colour
 

@@ -1,6 +1,5 @@
 """Converting pages to sRGB, which is what bundles are trained in, and back."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -119,15 +118,18 @@ def to_srgb(page: Page) -> Page:
     return _transform(page, replace(page, colour="rgb", icc=None, colour_codes=None, no_data=no_data))
 
 
-def in_srgb(page: Page, work: Callable[[Page], list[Page]]) -> list[Page]:
-    """Do `work` on the page as sRGB, and return its results in the page's own colour space."""
-    standard = to_srgb(page)
-    results = []
-    for result in work(standard):
-        pixels = result.pixels
-        if standard.pixels is not page.pixels:
-            pixels = (_to_lab if page.colour == "lab" else _transform)(result, page).pixels
-            # The way there and back is not exact, and what the work left alone must be.
-            np.copyto(pixels, page.pixels, where=(result.pixels == standard.pixels).all(3, keepdims=True))
-        results.append(replace(page.holding(pixels), notes=result.notes, noise=result.noise))
-    return results
+def from_srgb(page: Page, standard: Page, result: Page) -> Page:
+    """A result for `standard`, which is `to_srgb(page)`, in the page's own colour space."""
+    pixels = result.pixels
+    if standard.pixels is not page.pixels:
+        if page.colour == "lab":
+            pixels = _to_lab(result, page).pixels
+        elif pixels.dtype == standard.pixels.dtype:
+            pixels = _transform(result, page).pixels
+        else:  # it was left unrounded
+            top = np.float32(page.value_range[1])
+            deep = replace(result.holding(pixels / top), bits=None).as_type(np.uint16)
+            pixels = _transform(deep, page.as_type(np.uint16)).pixels * (top / 65535)
+        # The way there and back is not exact, and what the work left alone must be.
+        np.copyto(pixels, page.pixels, where=(result.pixels == standard.pixels).all(3, keepdims=True))
+    return replace(page.holding(pixels), notes=result.notes, noise=result.noise)

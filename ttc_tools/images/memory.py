@@ -46,34 +46,3 @@ def pil_like(original: Image.Image, page: Page) -> Image.Image:
         image = image.convert(original.mode, dither=Image.Dither.NONE)
     image.info = {key: value for key, value in original.info.items() if key != "transparency"}
     return image
-
-
-def _letters(axes: str, shape: tuple[int, ...]) -> str:
-    """`axes` in a page's order."""
-    if not (
-        isinstance(axes, str) and {*"YX"} <= set(axes) <= {*"TZCYXS"} and len(set(axes)) == len(axes) == len(shape)
-    ):
-        raise TtcError(
-            f"axes must name each of the {len(shape)} dimensions once, with Y, X and any of T, Z, C and S, not {axes!r}"
-        )
-    return "".join(axis for axis in "TZCYXS" if axis in axes)
-
-
-def page_with_axes(array: np.ndarray, axes: str) -> Page:
-    """C is independent channels, and S is colour: 1 to 4 samples, of which the last of 2 or 4 is alpha."""
-    letters = _letters(axes, array.shape)
-    ordered = array.transpose([axes.index(axis) for axis in letters])
-    outer = ordered.shape[: letters.index("Y")]
-    if not array.size:
-        raise TtcError(f"arrays must not be empty, and this one is {array.shape}")
-    frames = ordered.reshape(-1, *ordered.shape[len(outer) :])
-    page = page_of(frames[0]).holding(frames if "S" in axes else frames[..., None])
-    page.axes = {axis: tuple(places.ravel().tolist()) for axis, places in zip(letters, np.indices(outer), strict=False)}
-    return page
-
-
-def array_with_axes(page: Page, shape: tuple[int, ...], axes: str) -> np.ndarray:
-    """The reverse of `page_with_axes`, for an array of this shape."""
-    letters = _letters(axes, shape)
-    ordered = page.pixels.reshape([shape[axes.index(axis)] for axis in letters])
-    return ordered.transpose([letters.index(axis) for axis in axes])

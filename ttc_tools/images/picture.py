@@ -77,6 +77,10 @@ class Page:
         """A view of the pixels as the file has them."""
         return upright(self.pixels, {6: 8, 8: 6}.get(self.orientation, self.orientation))
 
+    def no_data_value(self) -> float:
+        assert self.no_data is not None
+        return float(self.pixels[np.unravel_index(self.no_data.argmax(), self.no_data.shape)])
+
     def turned(self, orientation: int) -> "Page":
         """A page of stored pixels, set upright."""
         return replace(self, pixels=upright(self.pixels, orientation), orientation=orientation)

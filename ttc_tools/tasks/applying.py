@@ -11,6 +11,8 @@ from ttc_tools.bundles.file import Tensors
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Page
+from ttc_tools.planes.planes import Plane
+from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks.options import Options
 from ttc_tools.transport.pixels import Scale
 from ttc_tools.transport.stack import Stack
@@ -45,11 +47,19 @@ class Applier:
     def check(self, options: Any) -> None:
         """Raise TtcError, before any work, if this bundle cannot be applied so."""
 
-    def apply(self, page: Page, stops: Sequence[int], options: Any) -> list[Page]:
-        """The page after each number of steps in `stops`, all above 0. Floats where rounding would lose signal."""
+    @property
+    def tolerant(self) -> bool:
+        """Whether its results are as good when it computes with fewer bits than float32's."""
+        return False
+
+    def needs_srgb(self, page: Page) -> bool:
+        return False
+
+    def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Any) -> list[list[Raster]]:
+        """Each raster after each number of steps in `stops`, which rise from 1. Floats where rounding loses signal."""
         raise NotImplementedError
 
-    def noise_map(self, page: Page, options: Any) -> Page:
+    def noise_map(self, raster: Raster, options: Any) -> Raster:
         """Floats: the deviation at each pixel, with the colours taken together."""
         raise TtcError(f"this bundle is made to {self.manifest.task} images and does not estimate noise")
 
@@ -74,3 +84,9 @@ class Applier:
         low, high = page.value_range
         shares = (0, 1) if page.pixels.dtype == np.uint8 else self.manifest.intensity
         return Scale.between(*(low + (high - low) * share for share in shares))
+
+    def checked_scale(self, plane: Plane, options: Options) -> Scale:
+        scale = self.scale_for(plane.raster.page, options)
+        if plane.pixels.is_floating_point() or options.value_range or self.manifest.intensity != (0, 1):
+            scale.check(plane.pixels)
+        return scale

@@ -34,12 +34,15 @@ class Options:
         None, metavar="BLACK WHITE", help="If not the type's own, or 0 to 1."
     )
     tile: int | None = option(None, (16, 16384), help="The side of a tile; changes memory, not the result.")
+    precision: str = option("auto", metavar="auto|full|mixed", help="Whether 16 bits may do for some layers.")
 
     def __post_init__(self) -> None:
         for each in fields(self):
             value = getattr(self, each.name)
             if each.metadata["bounds"] and not (value is None and each.default is None):
                 check_range(each.name, value, *each.metadata["bounds"])
+        if self.precision not in ("auto", "full", "mixed"):
+            raise TtcError(f"precision must be auto, full or mixed, not {self.precision}")
         if self.value_range is not None and not (
             len(self.value_range) == 2 and -math.inf < self.value_range[0] < self.value_range[1] < math.inf
         ):

@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -52,45 +51,30 @@ def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] |
     return torch.device(f"cuda:{index}" if kind == "cuda" else kind)
 
 
-@contextmanager
-def precision(device: torch.device, exact: bool) -> Iterator[None]:
-    """Full, repeatable float32; or TF32 and the fastest kernels. The caller's own settings are put back.
-
-    TF32 keeps ten bits, and a deep image's noise lies below that. Only the settings for single operations are used:
-    torch's older ones raise once a caller has touched these.
-    """
-    backends: Any = torch.backends
-    settings: list[tuple[Any, str, object]] = []
-    if device.type == "cuda":
-        settings += [(backends.cudnn.conv, "fp32_precision", "ieee" if exact else "tf32")]
-        settings += [(backends.cuda.matmul, "fp32_precision", "ieee")]
-        settings += [(backends.cudnn, "deterministic", exact), (backends.cudnn, "benchmark", not exact)]
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in settings]
-    try:
-        for setting in settings:
-            setattr(*setting)
-        with torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for setting in before:
-            setattr(*setting)
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an error type for it."""
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
+@contextmanager
+def explaining_memory(device: torch.device) -> Iterator[None]:
+    """Raise TtcError if it runs out."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = "" if device.type == "cpu" else "; try --device cpu"
+        raise TtcError(f"{device} is out of memory{advice}") from None
+
+
 def within_memory(work: Callable[[int], None], tile: int | None, device: torch.device) -> None:
     """Call `work` with the side of a tile, and again with smaller ones while memory runs out."""
-    tile = tile or (640 if device.type == "cpu" else 1536)
+    tile = tile or (640 if device.type == "cpu" else 2048)
     while True:
         try:
             return work(tile)
         except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
+            if tile <= 64 or not is_out_of_memory(error):
                 raise
-            if tile <= 64:
-                advice = "" if device.type == "cpu" else "; try --device cpu"
-                raise TtcError(f"{device} is out of memory, even for small tiles{advice}") from None
         tile //= 2

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.transport.cells import edged
+
 
 def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     if sigma <= 0:
@@ -18,7 +20,7 @@ def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
 
 def softened(x: Tensor) -> Tensor:
     """Blurred by (1, 2, 1) in each direction."""
-    x = F.pad(x, [1] * 4, mode="replicate")
+    x = edged(x, 1)
     x = torch.add(x[..., :-2, :] + x[..., 2:, :], x[..., 1:-1, :], alpha=2)
     return torch.add(x[..., :-2] + x[..., 2:], x[..., 1:-1], alpha=2) / 16
 
@@ -35,12 +37,14 @@ def resize(x: Tensor, height: int, width: int) -> Tensor:
 
 def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     """Pad by reflection, however small the image."""
-
-    def indices(length: int, before: int, after: int) -> Tensor:
-        at = torch.arange(-before, length + after, device=x.device) % (2 * length)
-        return torch.minimum(at, 2 * length - 1 - at)
-
-    return x[..., indices(x.shape[-2], top, bottom), :][..., indices(x.shape[-1], left, right)]
+    for axis, before, after in ((-2, top, bottom), (-1, left, right)):
+        while before or after:
+            length = x.shape[axis]
+            first, last = min(before, length), min(after, length)
+            ends = [x.narrow(axis, start, count).flip(axis) for start, count in ((0, first), (length - last, last))]
+            x = torch.cat([part for part in (ends[0], x, ends[1]) if part.numel()], axis)
+            before, after = before - first, after - last
+    return x
 
 
 def priming_noise(like: Tensor, priming: tuple[float, ...], generator: torch.Generator | None = None) -> Tensor:

@@ -1,17 +1,17 @@
 """Applying a denoiser: which planes go together, and with what estimate of their noise."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import nn
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images import figures
-from ttc_tools.images.colour import in_srgb, to_srgb
 from ttc_tools.images.picture import Page
-from ttc_tools.images.planes import Plane, Planes
+from ttc_tools.planes.planes import Plane, Planes, batches
+from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks import applying
 from ttc_tools.tasks.denoise import version1
 from ttc_tools.tasks.denoise.dyes import are_dyes
@@ -21,10 +21,9 @@ from ttc_tools.tasks.denoise.noise import Noise, estimated, told
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.training.settings import is_noise
 from ttc_tools.transport.devices import within_memory
-from ttc_tools.transport.pixels import Scale
 
 _ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
-_NEIGHBOURS = 4  # on each side
+NEIGHBOURS = 4  # on each side
 
 
 def series_of(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
@@ -39,9 +38,9 @@ def series_of(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
     return list(runs.values())
 
 
-def planes_to_denoise(page: Page, results: int = 0, spare_flat: bool = True, dyes: bool = True) -> Planes:
-    planes = Planes(page, results, measured=True, spare_flat=spare_flat)
-    if dyes and page.colour == "rgb" and planes.are(are_dyes):
+def planes_to_denoise(raster: Raster, results: int = 0, spare_flat: bool = True, dyes: bool = True) -> Planes:
+    planes = Planes(raster, results, measured=True, spare_flat=spare_flat)
+    if dyes and raster.page.colour == "rgb" and planes.are(are_dyes):
         planes.split_colours()
     return planes
 
@@ -70,77 +69,90 @@ class Applier(applying.Applier):
         if options.neighbours and not self._maps:
             raise TtcError("neighbours is only for denoisers that map the noise, and this bundle does not")
 
-    def _planes(self, page: Page, results: int) -> Planes:
-        planes = planes_to_denoise(page, results, spare_flat=self._for_noise, dyes=self._maps)
+    @property
+    def tolerant(self) -> bool:
+        return self._maps
+
+    def needs_srgb(self, page: Page) -> bool:
+        return page.colour == "lab"
+
+    def _planes(self, raster: Raster, results: int) -> Planes:
+        planes = planes_to_denoise(raster, results, spare_flat=self._for_noise, dyes=self._maps)
         if self.manifest.architecture.channels == 1:
             planes.split_colours()
         return planes
 
-    def _noises(self, planes: list[Plane], sigma: float | None) -> list[Noise | None]:
+    def _noises(self, planes: list[Plane], sigma: float | None, tile: int = 640) -> list[Noise | None]:
+        """Of planes of one shape."""
         if not self._maps:
-            return [version1.shared_noise(self.stack, planes, sigma)] * len(planes)
-        return [estimated(self.stack, p.pixels) if sigma is None else told(self.stack, p.pixels, sigma) for p in planes]
+            return [version1.shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.unit)] * len(planes)
+        if sigma is None:
+            return estimated(self.stack, [plane.pixels for plane in planes], tile**2)
+        return [told(self.stack, plane.pixels, sigma / plane.raster.unit) for plane in planes]
 
-    def _denoise(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
-        mover, noises = Mover(self.stack, stops, options, tile), self._noises(planes, options.sigma)
+    def _noisy(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
+        """All but the constant ones."""
+        noises = self._noises(planes, options.sigma, tile)
         for plane, noise in zip(planes, noises, strict=True):
             plane.noise = noise.typical if noise and noise.found else 0.0
-        series = [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
+        return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
+
+    def _mover(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> Mover:
+        return Mover(self.stack, stops, options, tile, deep=any(plane.pixels.itemsize > 1 for plane in planes))
+
+    def _series(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
+        mover, series = self._mover(planes, stops, options, tile), self._noisy(planes, options, tile)
         if self._maps and len(series) > 1:
-            mover.together(series, options.neighbours or _NEIGHBOURS)
+            mover.together(series, options.neighbours or NEIGHBOURS)
             return
         for plane, noise in series:
             if noise.found:
-                mover.alone(plane, noise.scale, noise)
+                mover.alone([plane], [noise.scale], [noise])
 
-    def _restore(self, planes: list[Plane], stops: Sequence[int], options: Options, scale: Scale, tile: int) -> None:
-        """With a bundle that is for one fault of one strength."""
-        mover = Mover(self.stack, stops, options, tile)
-        for plane in planes:
-            if not self.manifest.architecture.estimator:
-                scale.check(plane.pixels)
-                mover.alone(plane, scale)
-            elif fault := estimated(self.stack, plane.pixels):
-                mover.alone(plane, fault.scale, fault)
+    def _singles(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
+        for some in batches(planes, tile**2):
+            noises: list[Noise] = []
+            if self._estimates:
+                found = [(plane, noise) for plane, noise in self._noisy(some, options, tile) if noise.found]
+                some, noises = [plane for plane, _ in found], [noise for _, noise in found]
+            elif self.manifest.architecture.estimator:  # for one fault of one strength, however faint it looks
+                faults = self._faults(some, tile)
+                some, noises = [plane for plane, _ in faults], [fault for _, fault in faults]
+            scales = [noise.scale for noise in noises] or [self.checked_scale(plane, options) for plane in some]
+            self._mover(some, stops, options, tile).alone(some, scales, noises)
 
-    def _apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        planes = self._planes(page, len(stops))
-        for group in planes.groups():
-            if not self._estimates:
-                work = [partial(self._restore, group, stops, options, self.scale_for(page, options))]
-            else:
-                runs = [group]
-                if self._maps:
-                    runs = (
-                        [[p] for p in group] if options.neighbours == 0 else series_of(group, bool(options.neighbours))
-                    )
-                work = [partial(self._denoise, run, stops, options) for run in runs]
-            for each in work:
-                within_memory(each, options.tile, self.stack.device)
-        return planes.pages()
+    def _faults(self, planes: list[Plane], tile: int) -> list[tuple[Plane, Noise]]:
+        faults = estimated(self.stack, [plane.pixels for plane in planes], tile**2)
+        return [(plane, fault) for plane, fault in zip(planes, faults, strict=True) if fault]
 
-    def apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        if page.colour != "lab":
-            return self._apply(page, stops, options)
-        white = page.value_range[1]  # it is processed as floats from 0 to 1
-        options = replace(options, sigma=options.sigma and options.sigma / white)
-        results = in_srgb(page, lambda standard: self._apply(standard, stops, options))
-        return [replace(result, noise=tuple(each * white for each in result.noise)) for result in results]
+    def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
+        taken, work, singles = [self._planes(raster, len(stops)) for raster in rasters], [], []
+        for group in (group for planes in taken for group in planes.groups):
+            if self._estimates and not self._maps:  # its planes share one estimate
+                work.append(partial(self._series, group))
+                continue
+            helps = self._maps and options.neighbours != 0
+            runs = series_of(group, bool(options.neighbours)) if helps else [[plane] for plane in group]
+            work += [partial(self._series, run) for run in runs if len(run) > 1]
+            singles += [run[0] for run in runs if len(run) == 1]
+        for each in (*work, partial(self._singles, singles)):
+            within_memory(partial(each, stops, options), options.tile, self.stack.device)
+        return [planes.rasters() for planes in taken]
 
-    def noise_map(self, page: Page, options: Options) -> Page:
+    def noise_map(self, raster: Raster, options: Options) -> Raster:
         if not self._estimates:
             raise TtcError("this bundle does not estimate noise")
-        unit = page.value_range[1] if page.colour == "lab" else 1
-        standard = to_srgb(page) if page.colour == "lab" else page
-        planes, maps = self._planes(standard, 0), np.zeros((*page.pixels.shape[:3], page.colours), np.float32)
-        for group in planes.groups():
-            for plane, noise in zip(group, self._noises(group, options.sigma and options.sigma / unit), strict=True):
+        page = raster.page
+        maps = torch.zeros(*raster.pixels.shape[:3], page.colours, device=raster.pixels.device)
+        for group in self._planes(raster, 0).groups:
+            for plane, noise in zip(group, self._noises(group, options.sigma), strict=True):
                 if noise:
-                    deviations = noise.deviations(*plane.pixels.shape[:2])[..., None] * unit
+                    deviations = noise.deviations(plane.pixels)[..., None] * raster.unit
                     maps[plane.index] = deviations if plane.hidden is None else deviations * ~plane.hidden
-        if page.colour == "channels":
-            return Page(maps, "channels")
-        return Page(np.sqrt(np.square(maps).mean(3, keepdims=True)), "grey")
+        if page.colour != "channels":
+            maps = maps.square_().mean(3, keepdim=True).sqrt_()
+        blank = np.broadcast_to(np.float32(0), maps.shape)
+        return Raster(Page(blank, "channels" if page.colour == "channels" else "grey"), maps)
 
     def excerpt(self, page: Page) -> Page:
         return figures.middle_of(page)

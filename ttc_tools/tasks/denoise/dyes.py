@@ -1,33 +1,37 @@
 """Telling colour from separate dyes that were stored as red, green and blue."""
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from ttc_tools.planes.meaning import bands
+from ttc_tools.transport.pixels import extremes, floats
 
 _CELL = 4  # pixels that are averaged, to see past the noise
 _LEAST_CORRELATIONS = (0.15, 0.5)  # in a photograph, of the least and the most alike pair of channels
 _MOST_NOISE_RATIO = 4
 
 
-def are_dyes(pixels: np.ndarray) -> bool:
+def _edges_and_noise(pixels: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance of the channels' edges, and the variance of each one's noise."""
+    rows = bands(pixels[:, : pixels.shape[1] // _CELL * _CELL], None, 2 * _CELL, 2**18).unflatten(1, (2, _CELL))
+    # Two halves of each cell show the same edges but different noise, so their product measures the edges alone.
+    halves = [(rows[:, :, half] + rows[:, :, half + 2]).unflatten(2, (-1, _CELL)).mean(3) for half in (0, 1)]
+    first, second = (torch.cat([x.diff(dim=1).reshape(-1, 3), x.diff(dim=2).reshape(-1, 3)]) for x in halves)
+    edges, noise = (first.T @ second + second.T @ first) / 2, (first - second).square().sum(0) / 2
+    return np.array(edges.tolist()), np.array(noise.tolist())
+
+
+def are_dyes(pixels: Tensor) -> bool:
     """Whether an RGB plane's channels show different things, so that none must borrow from another.
 
     In a photograph the channels share their edges, and have noise of about one size.
     """
-    rows = np.arange(len(pixels) // (2 * _CELL))[:: pixels[..., 0].size // 2**19 + 1, None] * 2 * _CELL + np.arange(
-        2 * _CELL
-    )
-    constant = [
-        channel[0, 0] == channel[-1, -1] and channel.min() == channel.max() for channel in np.moveaxis(pixels, 2, 0)
-    ]
-    if any(constant) or len(rows) < 4 or pixels.shape[1] < 8 * _CELL:
+    low, high = floats(pixels[:: len(pixels) // 16 + 1]).flatten(0, 1).T.contiguous().aminmax(dim=1)
+    constant = [level and len(set(extremes(pixels[..., at]))) == 1 for at, level in enumerate((low == high).tolist())]
+    if any(constant) or min(pixels.shape[:2]) < 8 * _CELL:
         return any(constant) and not all(constant)
-    sample = pixels[rows, : pixels.shape[1] // _CELL * _CELL].astype(np.float64)
-    cells = sample.reshape(len(rows), 2, _CELL, -1, _CELL, 3)
-    # Two halves of each cell show the same edges but different noise, so their product measures the edges alone.
-    halves = [cells[:, :, half::2].mean((2, 4)) for half in (0, 1)]
-    first, second = (
-        np.concatenate([np.diff(x, axis=1).reshape(-1, 3), np.diff(x, axis=2).reshape(-1, 3)]) for x in halves
-    )
-    edges, noise = (first.T @ second + second.T @ first) / 2, np.square(first - second).sum(0) / 2
+    edges, noise = _edges_and_noise(pixels)
     if noise.max() > _MOST_NOISE_RATIO**2 * noise.min():
         return True
     strong = np.diag(edges) > noise

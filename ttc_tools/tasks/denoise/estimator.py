@@ -1,5 +1,6 @@
 """The noise estimator: a map of the noise's deviation, and a few numbers that tell the critics what it is like."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -7,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import SLOTS, Architecture
+from ttc_tools.transport.cells import cells, edged, halved
 from ttc_tools.transport.critic import Conditions
-from ttc_tools.transport.filter_bank import cosine_filters, laid_out
 from ttc_tools.transport.filters import softened
+from ttc_tools.transport.kernels import BANK_PADDING, cosine_filters, laid_out, on_cells, zero_mean
+from ttc_tools.transport.precision import filtered
 from ttc_tools.transport.weights import Weights
 
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
@@ -25,15 +28,20 @@ class Normalised(NamedTuple):
     unit: Tensor  # the typical size of the finest detail, noise included
 
 
+def _grey(x: Tensor) -> Tensor:
+    """With channels last, a sum of them is many times quicker than `mean`."""
+    return reduce(torch.add, x.split(1, 1)) / x.shape[1]
+
+
 def normalised(images: Tensor) -> Normalised:
     centre = images.mean((1, 2, 3), keepdim=True)
     x = images - centre
-    energy = F.avg_pool2d((x - softened(x)).square().mean(1, keepdim=True), 8)
+    energy = F.avg_pool2d(_grey((x - softened(x)).square()), 8)
     live = energy > 1e-6 * energy.mean((2, 3), keepdim=True)
     unit = (((energy + 1e-30).log() * live).sum((2, 3), True) / live.sum((2, 3), True).clamp(min=1) / 2).exp()
     unit = torch.maximum(unit, 1e-5 * x.abs().amax((1, 2, 3), keepdim=True))
     x = x / unit
-    light = softened(F.avg_pool2d(x.mean(1, keepdim=True), 2))
+    light = softened(halved(_grey(x)))
     ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
     spare = ranked.shape[1] // 100
     low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
@@ -45,7 +53,7 @@ def conditions_of(log_sigma: Tensor, values: Tensor, architecture: Architecture)
     """From a half-size map of log σ, in the units of the image that the critics will get."""
     variances = [(2 * log_sigma).exp()]
     while 2 ** len(variances) < architecture.stride:
-        variances.append(softened(F.avg_pool2d(variances[-1], 2)))
+        variances.append(softened(halved(variances[-1])))
     return Conditions(values, {2 << level: each.sqrt() / WORKING_NOISE for level, each in enumerate(variances)})
 
 
@@ -77,17 +85,16 @@ class MapEstimator(Weights):
     def _convolved(self, name: str, hidden: Tensor, stride: int = 1) -> Tensor:
         weight = self[f"weight_{name}"]
         if weight.shape[2] == 3:
-            hidden = F.pad(hidden, [1] * 4, mode="replicate")
+            hidden = edged(hidden, 1)
         return F.conv2d(hidden, laid_out(weight), self[f"bias_{name}"], stride)
 
     def _dense(self, name: str, values: Tensor) -> Tensor:
         return F.linear(values, self[f"weight_{name}"].flatten(1), self[f"bias_{name}"])
 
-    def _energies(self, level: int, image: Tensor, pooled: int = 1) -> Tensor:
-        filters = self[f"filters{level}"]
-        filters = F.pixel_unshuffle((filters - filters.mean((2, 3), keepdim=True)) * 2**level, 2)
-        energy = F.conv2d(F.pixel_unshuffle(F.pad(image, [2] * 4, mode="replicate"), 2), laid_out(filters)).square()
-        return (F.avg_pool2d(energy, pooled) + self[f"floor{level}"].exp()[:, None, None]).log() / 3
+    def _energies(self, level: int, image: Tensor, pooled: bool = False) -> Tensor:
+        filters = on_cells(zero_mean(self[f"filters{level}"]) * 2**level, image.shape[1])
+        energy = filtered(cells(edged(image, BANK_PADDING)), filters, exact=True).square()
+        return ((halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]).log() / 3
 
     def _shared(self, turn: int, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """What each place reads from the slots, and the summary of the image that they were filled from."""
@@ -100,10 +107,10 @@ class MapEstimator(Weights):
     def forward(self, x: Tensor, brightness: Tensor) -> tuple[Tensor, Tensor]:
         """From the first two parts of `Normalised` to log σ in that unit, at half size, and the conditions."""
         x, brightness = (each.contiguous(memory_format=torch.channels_last) for each in (x, brightness))
-        half = F.avg_pool2d(x, 2)
-        fine = torch.cat([self._energies(0, x, 2), self._energies(1, half), F.avg_pool2d(brightness, 2)], 1)
+        half = halved(x)
+        fine = torch.cat([self._energies(0, x, pooled=True), self._energies(1, half), halved(brightness)], 1)
         hidden = self._convolved("down", F.silu(self._convolved("in", fine)), 2)
-        hidden = hidden + self._convolved("coarse", self._energies(2, F.avg_pool2d(half, 2)))
+        hidden = hidden + self._convolved("coarse", self._energies(2, halved(half)))
         for block in range(4):
             hidden = hidden + self._convolved(
                 f"close{block}", F.silu(self._convolved(f"open{block}", _bounded(hidden)))

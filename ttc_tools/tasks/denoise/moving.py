@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.images.planes import Plane
+from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
 from ttc_tools.tasks.denoise.neighbours import Frames, merged
 from ttc_tools.tasks.denoise.noise import Noise, estimated, padded
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
-from ttc_tools.transport.pixels import Scale, with_channels
+from ttc_tools.transport.pixels import Scale, joined, with_channels
+from ttc_tools.transport.precision import uses_tf32
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, tiles
 
@@ -24,6 +24,13 @@ _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a t
 _SERIES_SECTION = 2048  # the side of one where planes are merged. It is fixed, since it changes the result.
 _CHANCE = 1.4  # two estimates of one variance can be this far apart
 _LUMA = (0.299, 0.587, 0.114)
+
+_TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fortieth of the noise.
+
+
+def _is_faint(x: Tensor, log_sigma: Tensor) -> bool:
+    beyond = x[..., ::8, ::8].abs() > _TF32_REACH * log_sigma[..., ::4, ::4].exp()
+    return bool(beyond.float().mean((1, 2, 3)).max() > 0.02)
 
 
 @dataclass
@@ -34,65 +41,74 @@ class Mover:
     stops: Sequence[int]
     options: Options
     tile: int
+    deep: bool = True  # some of the planes have more than 8 bits
 
-    def sections(self, pixels: np.ndarray, side: int) -> Iterator[Tile]:
+    def sections(self, pixels: Tensor, side: int) -> Iterator[Tile]:
         form = self.stack.architecture
         halo = 2 * max(form.size) if form.size else self.stack.halo * max(self.stops)
         grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
         return tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
 
-    def path(self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, factor: float = 1) -> Iterator[Tensor]:
-        """The change to `x` after each step, for `factor` times the noise."""
+    def path(
+        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, stops: Sequence[int], factor: float = 1
+    ) -> Iterator[Tensor]:
+        """The change to `x` at each stop, for `factor` times the noise."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
-        start, conditions = with_channels(x / factor if factor != 1 else x, form.channels), None
+        start = x / factor if factor != 1 else x
         if values is not None and log_sigma is not None:
-            start, conditions = padded(start), conditions_of(self.stack.placed(log_sigma), values, form)
-        elif values is not None:
-            conditions = Conditions(values, {})
-        for moved in self.stack.path(start, conditions, self.tile):
-            yield with_channels((moved - start)[..., :height, :width].mul_(factor), channels)
+            start, log_sigma = padded(start), self.stack.placed(log_sigma)
+            conditions: Conditions | None = conditions_of(log_sigma, values, form)._replace(
+                faint=self.deep and uses_tf32(x.device) and _is_faint(start, log_sigma)
+            )
+        else:
+            start, conditions = with_channels(start, form.channels), None if values is None else Conditions(values, {})
+        for step, moved in enumerate(islice(self.stack.path(start, conditions, self.tile), max(stops)), 1):
+            if step in stops:
+                change = (moved - start)[..., :height, :width]
+                yield with_channels(change if factor == 1 else change.mul_(factor), channels)
 
     def changes(
-        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, given: Tensor | float = 0
+        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, given: Tensor | None = None
     ) -> Iterator[Tensor]:
         """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""
         options = self.options
         strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
         # Going past the result would put the noise back, inverted: more strength means assuming more noise.
         factors = [max(strength, 1) if values is not None else 1 for strength in strengths]
-        paths = {factor: self.path(x, values, log_sigma, factor) for factor in factors}
-        for step in range(1, max(self.stops) + 1):
-            moved = {factor: next(path) for factor, path in paths.items()}
-            if step in self.stops:
-                scaled = {
-                    s: (moved[factor] + given) * (s / factor) for s, factor in zip(strengths, factors, strict=True)
-                }
-                light, colour = scaled[strengths[0]], scaled[strengths[-1]]
-                if light is not colour:
-                    light = colour + ((light - colour) * x.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
-                yield light
+        paths = {factor: self.path(x, values, log_sigma, self.stops, factor) for factor in factors}
+        for _ in self.stops:
+            moved = {factor: next(path) if given is None else next(path) + given for factor, path in paths.items()}
+            scaled = {s: moved[f] if s == f else moved[f] * (s / f) for s, f in zip(strengths, factors, strict=True)}
+            light, colour = scaled[strengths[0]], scaled[strengths[-1]]
+            if light is not colour:
+                light = colour + ((light - colour) * x.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+            yield light
 
-    def _write(self, plane: Plane, section: Tile, scale: Scale, changes: Iterator[Tensor]) -> None:
-        for result, change in zip(plane.results, changes, strict=True):
-            result[section.write] = scale.changed(plane.pixels[section.write], change[..., *section.keep], result.dtype)
+    def _write(self, planes: list[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
+        for stop, batch in enumerate(changes):
+            for plane, scale, change in zip(planes, scales, batch[..., *section.keep], strict=True):
+                scale.changed(plane.pixels[section.write], change, plane.results[stop][section.write])
 
-    def alone(self, plane: Plane, scale: Scale, noise: Noise | None = None) -> None:
-        for section in self.sections(plane.pixels, _TILES_ACROSS * self.tile):
-            x = self.stack.placed(scale.tensor(plane.pixels[section.read]))
-            about = (noise.conditions, noise.part(*section.read)) if noise else (None, None)
-            self._write(plane, section, scale, self.changes(x, *about))
+    def alone(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
+        """Planes of one shape, as a batch."""
+        for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
+            x = joined([scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)])
+            values = joined([noise.conditions for noise in noises]) if noises else None
+            maps = [part for noise in noises if (part := noise.part(*section.read)) is not None]
+            changes = self.changes(self.stack.placed(x), values, joined(maps) if maps else None)
+            self._write(planes, section, scales, changes)
 
     def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale) -> Frames:
         x, log_sigma = self.stack.placed(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
         assert log_sigma is not None
         log_sigma = self.stack.placed(log_sigma) + math.log(noise.scale.radius / scale.radius)
-        *_, change = self.path(x, noise.conditions, log_sigma) if noise.found else [0]
+        (change,) = self.path(x, noise.conditions, log_sigma, [len(self.stack)]) if noise.found else [0]
         variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
         return Frames(x, x + change, variance)
 
     def _shortfall(self, mean: Tensor, variance: Tensor) -> float:
         """How many times more noise a mean has than it should: a fixed pattern averages to itself."""
-        noise = estimated(self.stack, mean[0].movedim(0, -1).float().cpu().numpy())
+        (noise,) = estimated(self.stack, [mean[0].movedim(0, -1)], self.tile**2)
         ratio = noise.typical**2 / variance.mean().item() if noise else 1
         return ratio if ratio > _CHANCE else 1
 
@@ -110,4 +126,4 @@ class Mover:
                     variance = torch.minimum(variance * self._shortfall(mean, variance), window[index].variance)
                     log_sigma = F.avg_pool2d(padded(variance), 2).clamp(min=1e-10).log() / 2
                     changes = self.changes(mean, noise.conditions, log_sigma, mean - window[index].noisy)
-                    self._write(plane, section, scale, changes)
+                    self._write([plane], section, [scale], changes)

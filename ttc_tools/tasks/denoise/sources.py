@@ -8,6 +8,8 @@ import numpy as np
 from ttc_tools.errors import TtcError
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.picture import Page
+from ttc_tools.planes.planes import Plane
+from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks.denoise.applying import planes_to_denoise, series_of
 from ttc_tools.training.corpus import Shown, standard_pages
 
@@ -40,6 +42,10 @@ def _side_by_side(own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
     return np.concatenate([np.broadcast_to(side, (*own.shape[:2], 3)) for side in (own, fitted)], 2)
 
 
+def _groups(page: Page) -> list[list[Plane]]:
+    return planes_to_denoise(Raster.of(page)).groups
+
+
 def _is_series(page: Page) -> bool:
     return len(set(page.axes.get("T", ()))) > 1
 
@@ -53,7 +59,7 @@ class SourceReader:
 
     def alone(self, file: Path, pages: list[Page]) -> list[Shown]:
         self.met_series |= any(map(_is_series, pages))
-        return [(page, each.pixels) for page in pages for group in planes_to_denoise(page).groups() for each in group]
+        return [(page, each.pixels.numpy()) for page in pages for group in _groups(page) for each in group]
 
     def with_partner(self, file: Path, pages: list[Page]) -> list[Shown]:
         others = standard_pages(read_picture(self.partners[file]))
@@ -65,9 +71,9 @@ class SourceReader:
         found = []
         for page, other in zip(pages, others, strict=True):
             frames = np.broadcast_to(other.pixels, (len(page.pixels), *other.pixels.shape[1:]))  # one average for all
-            for group in planes_to_denoise(page).groups():
+            for group in _groups(page):
                 few = group[:: len(group) // _MOST_PLANES + 1]
-                found += [(page, _side_by_side(plane.pixels, frames[plane.index])) for plane in few]
+                found += [(page, _side_by_side(plane.pixels.numpy(), frames[plane.index])) for plane in few]
         if not (pairs := [(page, pair) for page, pair in found if pair is not None]):
             raise TtcError(f"{file} and {self.partners[file]} do not show the same scene")
         return pairs
@@ -76,9 +82,9 @@ class SourceReader:
         """Each frame with the mean of the two beside it, in which steady motion cancels."""
         found = []
         for page in filter(_is_series, pages):
-            for group in planes_to_denoise(page).groups():
+            for group in _groups(page):
                 for series in series_of(group, unnamed=False):
                     for index in range(0, len(series) * (len(series) > 1), len(series) // _MOST_PLANES + 1):
-                        near = [series[at].pixels for at in (index - 1, index + 1) if 0 <= at < len(series)]
-                        found.append((page, _side_by_side(series[index].pixels, np.stack(near).mean(0))))
+                        near = [series[at].pixels.numpy() for at in (index - 1, index + 1) if 0 <= at < len(series)]
+                        found.append((page, _side_by_side(series[index].pixels.numpy(), np.stack(near).mean(0))))
         return [(page, pair) for page, pair in found if pair is not None]

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import BANDS, Architecture
-from ttc_tools.images.planes import Plane
+from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE
 from ttc_tools.tasks.denoise.noise import Noise
-from ttc_tools.transport.pixels import Scale, with_channels
+from ttc_tools.transport.pixels import Scale, as_signed, floats, with_channels
 from ttc_tools.transport.spectra import BLOCK, Spectrum, blocks
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.weights import Weights
@@ -87,32 +87,36 @@ class BlockEstimator(Weights):
         return self(features).quantile(0.5, dim=0) if len(features) else None
 
 
-def _corners(plane: Plane, places: np.ndarray) -> np.ndarray:
+def _windows(plane: Tensor) -> Tensor:
+    return plane.unfold(0, BLOCK, 1).unfold(1, BLOCK, 1)
+
+
+def _corners(plane: Plane, places: np.ndarray) -> Tensor:
     """Of blocks at `places` in the unit square; or, where they would show what is hidden, of others that do not."""
-    room = np.maximum(np.array(plane.pixels.shape[:2]) - BLOCK, 0) + 1
+    room, device = np.maximum(np.array(plane.pixels.shape[:2]) - BLOCK, 0) + 1, plane.pixels.device
     if plane.hidden is not None and min(plane.pixels.shape[:2]) >= BLOCK:
-        spare = (np.modf(np.arange(32 * len(places))[:, None] * _PLASTIC_STEPS)[0] * room).astype(int)
-        windows = np.lib.stride_tricks.sliding_window_view(plane.hidden.any(2), (BLOCK, BLOCK))
-        hidden = windows[*spare.T].sum((1, 2))
+        spare = np.modf(np.arange(32 * len(places))[:, None] * _PLASTIC_STEPS)[0] * room
+        corners = torch.from_numpy(spare).long().to(device)
+        hidden = _windows(plane.hidden.any(2))[*corners.T].sum((1, 2))
         # Some blocks at least: where specks are hidden all over, none is free of them.
-        return np.resize(spare[hidden <= np.sort(hidden)[len(places) // 8]], places.shape)
-    return (places * room).astype(int)
+        corners = corners[hidden <= hidden.sort()[0][len(places) // 8]]
+        return corners[torch.arange(len(places), device=device) % len(corners)]
+    return torch.from_numpy(places * room).long().to(device)
 
 
-def _blocks(planes: Sequence[Plane]) -> np.ndarray:
+def _blocks(planes: Sequence[Plane]) -> Tensor:
     """Groups of blocks from all over equally sized planes, stacked as one tall HWC image. The places are fixed."""
     planes = planes[:: math.ceil(len(planes) / 16)]
     height, width, channels = planes[0].pixels.shape
     count = GROUP * min(max(len(planes) * height * width // (GROUP * BLOCK**2), 3), _MOST_GROUPS)
     places = np.modf(np.arange(count)[:, None] * _PLASTIC_STEPS)[0]
-    cut = np.empty((count, BLOCK, BLOCK, channels), planes[0].pixels.dtype)
+    cut = as_signed(planes[0].pixels).new_empty(count, BLOCK, BLOCK, channels)
     for index, plane in enumerate(planes):
-        share, pixels = slice(index, None, len(planes)), plane.pixels
+        share, pixels = slice(index, None, len(planes)), as_signed(plane.pixels)
         if min(height, width) < BLOCK:
-            pixels = np.pad(pixels, [(0, max(BLOCK - height, 0)), (0, max(BLOCK - width, 0)), (0, 0)], "wrap")
-        windows = np.lib.stride_tricks.sliding_window_view(pixels, cut.shape[1:])
-        cut[share] = windows[*_corners(plane, places[share]).T, 0]
-    return cut.reshape(-1, BLOCK, channels)
+            pixels = pixels.repeat(math.ceil(BLOCK / height), math.ceil(BLOCK / width), 1)
+        cut[share] = _windows(pixels)[*_corners(plane, places[share]).T].movedim(1, -1)
+    return cut.flatten(0, 1).view(planes[0].pixels.dtype)
 
 
 def shared_noise(stack: Stack, planes: Sequence[Plane], sigma: float | None) -> Noise | None:
@@ -120,11 +124,11 @@ def shared_noise(stack: Stack, planes: Sequence[Plane], sigma: float | None) -> 
     estimator, channels, cut = stack.helper("estimator"), stack.architecture.channels, _blocks(planes)
     if sigma == 0:
         return None
-    sample = cut[::7, ::5].astype(np.float64)
-    centre = float(np.median(sample))
+    sample = floats(cut[::7, ::5]).double()
+    centre = sample.quantile(0.5).item()
     if sigma is None:
-        spread = np.abs(sample - centre)
-        rough = Scale(centre, float(np.quantile(spread, 0.9) or spread.max() or 1))
+        spread = (sample - centre).abs()
+        rough = Scale(centre, float(spread.quantile(0.9) or spread.max() or 1))
         x = with_channels(stack.placed(rough.tensor(cut)), channels)[0]
         estimate = estimator.estimate(x.unflatten(1, (-1, GROUP, BLOCK)).movedim(0, 2).contiguous())
         if estimate is None or not estimate.isfinite().all():

@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.images import figures
-from ttc_tools.images.colour import in_srgb
 from ttc_tools.images.picture import Page
-from ttc_tools.images.planes import Plane, Planes
+from ttc_tools.planes.planes import Plane, Planes, batches
+from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks import applying
 from ttc_tools.tasks.translate.enlarging import KEPT_DETAIL, enlarged
 from ttc_tools.tasks.translate.options import Options
@@ -20,28 +19,32 @@ from ttc_tools.tasks.translate.painting import Painter
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.transport.devices import within_memory
 from ttc_tools.transport.filters import resize
-from ttc_tools.transport.pixels import Scale, with_channels
+from ttc_tools.transport.pixels import Scale, joined, with_channels
 
 WORKING_SIDE = 512  # larger pictures get their strokes with this many pixels squared
 _MOST_PAINTED = 2**24  # pixels. Beyond this a painting is only enlarged, so that memory stays bounded.
 _BAND_PIXELS = 2**21  # of the full picture are held as floats at a time
 
 
-def _bands(pixels: np.ndarray) -> list[slice]:
+def _bands(pixels: Tensor) -> list[slice]:
     rows = math.ceil(_BAND_PIXELS / pixels.shape[1])
     return [slice(top, top + rows) for top in range(0, len(pixels), rows)]
 
 
-def _reduced(pixels: np.ndarray, scale: Scale, height: int, width: int) -> Tensor:
+def _band(planes: list[Plane], scales: list[Scale], rows: slice) -> Tensor:
+    return joined([scale.tensor(plane.pixels[rows]) for plane, scale in zip(planes, scales, strict=True)])
+
+
+def _reduced(planes: list[Plane], scales: list[Scale], height: int, width: int) -> Tensor:
     """One axis at a time, so that the full-size side of the work can go by bands."""
-    narrow = [resize(scale.tensor(pixels[band]), len(pixels[band]), width) for band in _bands(pixels)]
-    return resize(torch.cat(narrow, 2), height, width)
+    bands = (_band(planes, scales, rows) for rows in _bands(planes[0].pixels))
+    return resize(torch.cat([resize(band, band.shape[2], width) for band in bands], 2), height, width)
 
 
-def _translate(painter: Painter, plane: Plane, stops: Sequence[int], scale: Scale, tile: int) -> None:
-    """Fill in the plane's results after each number of steps in `stops`."""
-    stack, options, pixels = painter.stack, painter.options, plane.pixels
-    height, width, channels = pixels.shape
+def _translate(painter: Painter, planes: list[Plane], scales: list[Scale], stops: Sequence[int], tile: int) -> None:
+    """Fill in the results of planes of one shape, after each number of steps in `stops`."""
+    stack, options = painter.stack, painter.options
+    height, width, channels = planes[0].pixels.shape
 
     def sides(zoom: float) -> list[int]:
         return [max(round(side * zoom), 1) for side in (height, width)]
@@ -49,19 +52,21 @@ def _translate(painter: Painter, plane: Plane, stops: Sequence[int], scale: Scal
     def as_input(x: Tensor) -> Tensor:
         return with_channels(stack.placed(x), stack.architecture.channels)
 
-    photo = as_input(_reduced(pixels, scale, *sides(min(1, math.sqrt(_MOST_PAINTED / height / width)))))
+    photo = as_input(_reduced(planes, scales, *sides(min(1, math.sqrt(_MOST_PAINTED / height / width)))))
     small = resize(photo, *sides(min(1, WORKING_SIDE / math.sqrt(height * width)) / options.stroke))
-    for result, painting in zip(plane.results, painter.paintings(small, stops, tile), strict=True):
+    for stop, painting in enumerate(painter.paintings(small, stops, tile)):
         painting = enlarged(painter, painting, photo, tile)
         detail = KEPT_DETAIL if painting.shape[2:] != (height, width) else 0
         if detail:
             painting = painting - detail * painter.ground(resize(photo, *painting.shape[2:]))
         tall = resize(painting, height, painting.shape[3])
-        for band in _bands(pixels):
-            original = as_input(scale.tensor(pixels[band]))
+        for band in _bands(planes[0].pixels):
+            original = as_input(_band(planes, scales, band))
             whole = resize(tall[:, :, band], original.shape[2], width)
             change = (whole + detail * painter.ground(original) if detail else whole) - original
-            result[band] = scale.changed(pixels[band], with_channels(change * options.strength, channels))
+            changes = with_channels(change * options.strength, channels)
+            for plane, scale, own in zip(planes, scales, changes, strict=True):
+                scale.changed(plane.pixels[band], own, plane.results[stop][band])
 
 
 class Applier(applying.Applier):
@@ -71,20 +76,29 @@ class Applier(applying.Applier):
     def helpers(self) -> dict[str, nn.Module]:
         return {"palette": Palette()} if self.manifest.palette else {}
 
-    def apply(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        def paint(frames: list[Plane], scale: Scale, tile: int) -> None:
+    @property
+    def tolerant(self) -> bool:
+        return self.manifest.architecture.kind == "filter bank"
+
+    def needs_srgb(self, page: Page) -> bool:
+        return True
+
+    def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
+        def paint(clip: list[list[Plane]], tile: int) -> None:
             painter = Painter(self.stack, self.manifest.priming, options)
-            for plane in frames:
-                _translate(painter, plane, stops, scale, tile)
+            for planes in clip:
+                _translate(painter, planes, [self.checked_scale(plane, options) for plane in planes], stops, tile)
 
-        def work(standard: Page) -> list[Page]:
-            planes, scale = Planes(standard, len(stops)), self.scale_for(standard, options)
-            for group in planes.groups():
-                scale.check(group[0].pixels)
-                within_memory(partial(paint, group, scale), options.tile, self.stack.device)
-            return planes.pages()
+        def paint_stills(tile: int) -> None:
+            for some in batches((group[0] for group in groups if len(group) == 1), tile**2):
+                paint([some], tile)
 
-        return in_srgb(page, work)
+        taken = [Planes(raster, len(stops)) for raster in rasters]
+        groups = [group for planes in taken for group in planes.groups]
+        animations = (partial(paint, [[frame] for frame in group]) for group in groups if len(group) > 1)
+        for work in (*animations, paint_stills):
+            within_memory(work, options.tile, self.stack.device)
+        return [planes.rasters() for planes in taken]
 
     def excerpt(self, page: Page) -> Page:
         return figures.reduced(page)

@@ -17,7 +17,7 @@ def _crisp(painter: Painter, x: Tensor, tile: int) -> Tensor:
     if not painter.priming:  # such a bundle makes no texture out of nothing
         return x
     x = x.lerp(softened(softened(x)), -_SHARPENING)
-    noise = priming_noise(x[:, :1], painter.priming, torch.Generator().manual_seed(painter.options.seed))
+    noise = priming_noise(x[:1, :1], painter.priming, torch.Generator().manual_seed(painter.options.seed))
     change = (painter.stack.step(0, x + noise / 2, None, tile) - x).mean(1, keepdim=True)
     return x.add_(change - softened(softened(change)), alpha=_GRAIN)
 

@@ -29,7 +29,7 @@ def _strokes_alone(change: Tensor) -> Tensor:
 
 @dataclass
 class Painter:
-    """For the frames of one picture, in order."""
+    """For the frames of one picture, in order, or for one batch of stills, which all get the same noise."""
 
     stack: Stack
     priming: tuple[float, ...]
@@ -49,7 +49,7 @@ class Painter:
         inner = ..., slice(margin, margin + photo.shape[2]), slice(margin, margin + photo.shape[3])
         canvas = mirrored(in_palette(self.stack, photo), *[margin] * 4)
         ground = photo if self.options.keep_colours else canvas[inner]
-        noise = priming_noise(canvas, self.priming, self._generator)
+        noise = priming_noise(canvas[:1], self.priming, self._generator)
         noise[inner] = self._steadier.noise_for(photo, noise[inner].clone())
         for step, x in enumerate(islice(self.stack.path(canvas + noise, None, tile), max(stops)), 1):
             if step in stops:

@@ -29,15 +29,18 @@ class Palette(Weights):
         self.declare(PALETTE_SHAPES)
 
     @torch.no_grad()
-    def fit(self, source: Tensor, target: Tensor) -> None:
+    def fit(self, source: Tensor, target: Tensor, gentle: bool = False) -> None:
+        """A `gentle` table makes much of rare colours too: skin and red are rare among landscapes, but are there."""
         ours, (theirs, colours) = _histogram(source)[0], _histogram(target)
         theirs, used = theirs.topk(min(int((theirs > 0).sum()), _MOST_COLOURS))
+        blur, theirs = (_BLUR / 3, F.normalize(theirs**0.3, 1, 0)) if gentle else (_BLUR, theirs)
+        insistence = _INSISTENCE - 0.2 * gentle
         nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
         measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
-        affinity = (torch.cdist(nodes @ measure, colours[used] @ measure).double().square() / -_BLUR).exp()
+        affinity = (torch.cdist(nodes @ measure, colours[used] @ measure).double().square() / -blur).exp()
         ours, theirs, demand = ours.double(), theirs.double(), theirs.double()
         for _ in range(150):
-            demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -_INSISTENCE
+            demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -insistence
         plan = affinity * demand
         table = (plan / plan.sum(1, keepdim=True)).float() @ colours[used]
         self["table"].copy_(table.T.reshape(self["table"].shape).half())  # as the bundle will hold it

@@ -63,14 +63,15 @@ class Recipe(recipe.Recipe):
         self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
         # Among many paintings, the colours of a few crops would drown their texture, so critics are blind to them.
         # In a few paintings each colour has its own strokes.
-        blind = self._has_palette and len(images_at(self.target_path)) >= _SEVERAL
+        self._several = len(images_at(self.target_path)) >= _SEVERAL
+        blind = self._has_palette and self._several
         self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop, blind)
 
     def helpers(self) -> dict[str, nn.Module]:
         if not self._has_palette:
             return {}
         palette = Palette()
-        palette.fit(self._photos(512, held_out=False), self.target.patches)
+        palette.fit(self._photos(512, held_out=False), self.target.patches, gentle=self._several)
         return {"palette": palette}
 
     def _photos(self, count: int, held_out: bool) -> Tensor:

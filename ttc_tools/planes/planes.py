@@ -1,0 +1,153 @@
+"""From a raster to the planes that a bundle should see, and from their results back to rasters."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from ttc_tools.images.picture import Place
+from ttc_tools.planes import counts
+from ttc_tools.planes.hidden import filled, hidden_in
+from ttc_tools.planes.meaning import is_flat_regions, is_mosaic
+from ttc_tools.planes.raster import Raster
+from ttc_tools.transport.pixels import as_signed, extremes, floats, put
+
+
+@dataclass
+class Plane:
+    """One grey or RGB picture, as HWC."""
+
+    pixels: Tensor  # with stand-ins for what is hidden
+    hidden: Tensor | None
+    results: list[Tensor]  # to be filled in; each starts as a copy, and may be floats where `pixels` is not
+    index: Place  # in the raster's pixels
+    place: dict[str, int]  # along the page's named axes
+    raster: Raster
+    noise: float | None = None  # to be filled in, if the task estimates it: its typical deviation, or 0 for none
+
+
+def batches(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
+    """Planes of one shape together, up to so many pixels."""
+    alike = defaultdict(list)
+    for plane in planes:
+        alike[plane.pixels.shape].append(plane)
+    for (height, width, _), some in alike.items():
+        count = max(pixels // (height * width), 1)
+        yield from (some[start : start + count] for start in range(0, len(some), count))
+
+
+def _beside(original: Tensor, result: Tensor, whole: bool) -> Tensor:
+    return result + (original - result).sign() if whole else result.nextafter(original)
+
+
+class Planes:
+    """A raster taken apart. Fill in the results of the planes in `groups`, and then take `rasters()`.
+
+    With `measured`, values are amounts of light: a mosaic's colours are taken apart, and few counts are not rounded
+    away. With `spare_flat`, labels and masks are left out.
+    """
+
+    def __init__(self, raster: Raster, results: int, *, measured: bool = False, spare_flat: bool = False) -> None:
+        page, pixels = raster.page, raster.pixels
+        self.raster, self._measured, self._spare_flat, self._notes = raster, measured, spare_flat, list(page.notes)
+        self._places, self._mask, self._spared = [] if page.two_level else list(page.groups()), hidden_in(raster), 0
+        if page.two_level:
+            self._notes.append("it has only black and white, and was left unchanged")
+        # Wider integers, and their no-data values, may not survive as float32.
+        narrow = measured and not (raster.unrounded or pixels.is_floating_point())
+        narrow = narrow and (pixels.itemsize <= 2 or max(map(abs, extremes(pixels.flatten(0, 1)))) < 2**24)
+        self._exact = narrow and any(self._has_few_counts(place) for group in self._places for place in group)
+        dtype = torch.float32 if self._exact else floats(pixels[:0]).dtype if raster.unrounded else pixels.dtype
+        self._results = [pixels.to(dtype, copy=True) for _ in range(results)]
+
+    def are(self, test: Callable[[Tensor], bool]) -> bool:
+        """Whether `test` holds for most of a few planes from across the page."""
+        places = [place for group in self._places for place in group]
+        few = places[:: len(places) // 5 + 1]
+        return 2 * sum(test(self._plane(place).pixels) for place in few) > len(few)
+
+    def split_colours(self) -> None:
+        """Take red, green and blue for three grey planes."""
+        self._places = self._places and list(self.raster.page.groups(split_colours=True))
+
+    def _hidden(self, place: Place) -> Tensor | None:
+        return self._mask[place] if self._mask is not None and self._mask[place].any() else None
+
+    def _has_few_counts(self, place: Place) -> bool:
+        plane, hidden = self.raster.pixels[place], self._hidden(place)
+        if hidden is not None:
+            if hidden.all():
+                return False
+            plane = as_signed(plane)[~hidden].view(plane.dtype)
+        sample = plane[:: min(len(plane) // 256, plane.numel() // 2**17) + 1]
+        return counts.are_few(floats(sample)) and len(set(extremes(plane))) > 1
+
+    def _sites(self, group: list[Place]) -> Iterator[list[Place]]:
+        """The group itself, or one for each site of its mosaic."""
+        period = self.raster.page.mosaic
+        if self._measured and not period and is_mosaic(self.raster.pixels[group[0]], self._hidden(group[0])):
+            period = (2, 2)
+            self._notes.append("it looks like a colour mosaic, so each of its four sites was processed on its own")
+        down, across = period if period and self._measured else (1, 1)
+        for row, column in product(range(down), range(across)):
+            yield [
+                (frame, slice(row, None, down), slice(column, None, across), samples) for frame, *_, samples in group
+            ]
+
+    def _is_spared(self, place: Place) -> bool:
+        plane, hidden = self.raster.pixels[place], self._hidden(place)
+        if self._spare_flat and is_flat_regions(plane, hidden):
+            self._notes.append("flat regions, such as labels or a mask, were left unchanged")
+            self._spared += 1
+            return True
+        return hidden is not None and bool(hidden.all())
+
+    @cached_property
+    def groups(self) -> list[list[Plane]]:
+        """For each channel, its frames."""
+        kept = ([place for place in group if not self._is_spared(place)] for group in self._places)
+        return [[self._plane(place) for place in places] for group in kept if group for places in self._sites(group)]
+
+    def _plane(self, place: Place) -> Plane:
+        pixels, hidden = self.raster.pixels[place], self._hidden(place)
+        at = {axis: places[place[0]] for axis, places in self.raster.page.axes.items()}
+        shown = pixels if hidden is None else filled(pixels, hidden)
+        return Plane(shown, hidden, [each[place] for each in self._results], place, at, self.raster)
+
+    def _loses(self, plane: Plane, result: Tensor) -> bool:
+        shown = ... if plane.hidden is None else ~plane.hidden
+        if plane.hidden is not None and plane.hidden.all():
+            return False
+        return counts.loses(floats(plane.pixels)[shown], result[plane.index][shown], torch.iinfo(plane.pixels.dtype))
+
+    def _finished(self, result: Tensor, planes: list[Plane]) -> Tensor:
+        page, original = self.raster.page, self.raster.pixels
+        for plane in planes:
+            if plane.hidden is not None:
+                ours, before = as_signed(result[plane.index]), as_signed(original[plane.index].to(result.dtype))
+                ours.copy_(before.where(plane.hidden, ours))
+        if self._exact and not any(self._loses(plane, result) for plane in planes):
+            put(rounded := torch.empty_like(original), result)
+            result = rounded
+        if page.bits and not result.is_floating_point():
+            for frame in result:
+                frame.copy_(floats(frame).clamp_(max=page.value_range[1]))
+        if page.no_data is not None and page.no_data.any():
+            # A measurement must not come out as the value that stands for none.
+            fill = page.no_data_value()
+            for frame, before in zip(result, original, strict=True):
+                after, before = floats(frame), floats(before.to(frame.dtype))
+                moved = _beside(before, after, whole=not frame.is_floating_point())
+                frame.copy_(moved.where((after == fill) & (before != fill), after))
+        return result
+
+    def rasters(self) -> list[Raster]:
+        """One for each result. It holds floats in place of integers where rounding would lose signal."""
+        planes = [plane for group in self.groups for plane in group]
+        noise = [0.0] * self._spared + [plane.noise * self.raster.unit for plane in planes if plane.noise is not None]
+        page = replace(self.raster.page, notes=tuple(self._notes), noise=tuple(noise))
+        return [replace(self.raster, page=page, pixels=self._finished(result, planes)) for result in self._results]

@@ -1,0 +1,93 @@
+"""A filter-bank critic's weights, in the form that its convolutions take."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.bundles.manifest import BANK_SIZE, Architecture, Layer
+from ttc_tools.transport.cells import cells
+from ttc_tools.transport.spectra import colour_basis, cosine_basis
+from ttc_tools.transport.weights import Weights
+
+BANK_PADDING = BANK_SIZE // 2 - 1
+_LANES = 8  # a convolution with 12 outputs takes longer than one with 16
+
+
+def cosine_filters(count: int, channels: int) -> Tensor:
+    """The lowest non-constant cosine filters; luma gets finer ones than chroma."""
+    waves, colours = cosine_basis(BANK_SIZE), colour_basis(channels)
+    order = [(c, i, j) for c in range(channels) for i in range(BANK_SIZE) for j in range(BANK_SIZE) if i + j]
+    order.sort(key=lambda index: (index[1] + index[2]) * (1.7 if index[0] else 1))
+    filters = torch.stack([colours[c, :, None, None] * waves[i, :, None] * waves[j] for c, i, j in order])[:count]
+    mixtures = torch.randn(count - len(filters), len(filters)) / math.sqrt(len(filters))
+    return torch.cat([filters, torch.tensordot(mixtures, filters, 1)])
+
+
+def zero_mean(kernel: Tensor) -> Tensor:
+    return kernel - kernel.mean((2, 3), keepdim=True)
+
+
+def laid_out(kernel: Tensor) -> Tensor:
+    """Channels last is quickest, but MPS can give wrong results for weights that are not plainly contiguous."""
+    return kernel.contiguous(memory_format=torch.contiguous_format if kernel.is_mps else torch.channels_last)
+
+
+def on_cells(kernel: Tensor, channels: int) -> Tensor:
+    """A kernel of stride 2 that sees the image. On grey, a colour kernel is the sum of its three parts."""
+    return laid_out(cells(kernel if kernel.shape[1] == channels else kernel.sum(1, keepdim=True)))
+
+
+def _widened(kernel: Tensor) -> Tensor:
+    return laid_out(F.pad(kernel, [0, 0, 0, 0, 0, -kernel.shape[1] % _LANES]))
+
+
+@dataclass
+class Kernels:
+    """Of one layer."""
+
+    layer: Layer
+    scale: int  # image pixels to one of this layer's
+    padding: int
+    skip: bool
+    on_cells: bool  # the convolution sees the image, at stride 2
+    readout: Tensor
+    convolution: Tensor | None = None
+    back: Tensor | None = None  # for its transpose, where that gives cells
+    closing: Tensor | None = None
+    bank: Tensor | None = None
+    bank_back: Tensor | None = None
+
+
+def kernels_of(weights: Weights, form: Architecture, channels: int, hidden: torch.dtype) -> list[Kernels]:
+    """For images of so many `channels`. Layers that do not see the image are of the type `hidden`."""
+    scale, inputs, layers, share = 1, 0, [], channels / form.channels
+    for index, layer in enumerate(form.layers):
+        scale *= layer.stride
+        skip = not layer.dense and layer.stride == 1 and layer.width == inputs
+        even = layer.stride == 2 and not any(side % 2 for side in (layer.kernel, *(form.size or ())))
+        readout = (weights[f"readout{index}"][:, None, None] * max(scale / 2, 1)).to(hidden)
+        kernels = Kernels(layer, scale, max(layer.kernel - 1, 0) // 2, skip, even and not index, readout)
+        if layer.kernel or layer.dense:
+            weight = weights[f"weight{index}"]
+            if index == 0:
+                weight = form.gain * (zero_mean(weight) if form.keeps_mean else weight)
+            if form.smooth_strides and layer.stride == 2:
+                weight = F.avg_pool2d(F.pad(weight, [1] * 4), 2, stride=1)
+            if kernels.on_cells:
+                kernels.convolution = on_cells(weight, channels)
+                kernels.back = _widened(kernels.convolution * share)
+            else:
+                kernels.convolution = laid_out(weight.to(hidden) if index else weight)
+                if even and layer.kernel == 2 and not form.size:
+                    kernels.back = laid_out(cells(kernels.convolution).transpose(0, 1))
+        if layer.residual:
+            kernels.closing = laid_out(weights[f"weight_out{index}"].to(hidden))
+        if layer.bank:
+            kernels.bank = on_cells(zero_mean(weights[f"filters{index}"]) * (2 * form.gain * scale), channels)
+            kernels.bank_back = _widened(kernels.bank * (8 * share / scale**2))
+        layers.append(kernels)
+        inputs = layer.width
+    return layers
