@@ -1,7 +1,7 @@
 """Refine a style's first critics together, as the built-in styles were. It needs timm, and fetches a ResNet-18.
 
 The stack is trained as a generator, against small discriminators on that network's frozen features of the paintings.
-A penalty on broad changes holds the photo's light and edges. A stopped run goes on from its last minute.
+Penalties on the change, and most on a broad change of hue, hold the photo. A stopped run goes on from its last minute.
 """
 
 import argparse
@@ -34,7 +34,7 @@ for name in ("bundle", "photos", "paintings", "output"):
     parser.add_argument(name, type=Path)
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--iterations", type=int, default=1500)
-parser.add_argument("--hold", type=float, default=4, help="the weight of the penalty on changes of 4 pixels and more")
+parser.add_argument("--hold", type=float, default=4, help="the weight of the penalty on the change")
 options = parser.parse_args()
 keep_freed_memory()
 torch.manual_seed(0)
@@ -45,9 +45,8 @@ photos, paintings = (
 )
 manifest, tensors = with_steps(*read_bundle(options.bundle), options.steps)
 stack = Applier.holding(manifest, tensors).stack
-if not manifest.palette:
-    stack.add_module("palette", Palette())
-    stack.palette.fit(torch.cat([choose(photos, 400), widened(choose(photos, 100))]), paintings, gentle=True)
+stack.add_module("palette", Palette())
+stack.palette.fit(torch.cat([choose(photos, 400), widened(choose(photos, 100))]), paintings, gentle=True)
 average = copy.deepcopy(stack).requires_grad_(False)
 stack.critics.requires_grad_()
 
@@ -89,13 +88,14 @@ for iteration in range(first, options.iterations):
     x = some(photos)
     x = stack.palette(widened(x).where(torch.rand(BATCH, 1, 1, 1) < WIDENED, x))
     y = stack.push(x + priming_noise(x, manifest.priming))
-    side = int(torch.randint(CROP * 7 // 8, CROP * 5 // 4, ()))  # at one scale, it would learn the network's grid
+    side = int(torch.randint(CROP - 4, CROP + 16, ()))  # at one scale, it would learn the network's grid
     made, real = features(y, side), features(some(paintings), side)
     theirs.zero_grad()
     for head, a, b in zip(heads, made, real, strict=True):
         (F.relu(1 + head(a.detach())).mean() + F.relu(1 - head(b)).mean()).backward()
     theirs.step()
-    held = options.hold * F.avg_pool2d(y - x, 4).square().mean() + 40 * smoothed(y - x, 8).square().mean()
+    broad = smoothed(y - x, 8)
+    held = options.hold * (y - x).square().mean() + 10 * broad.square().mean() + 60 * broad.var(1).mean()
     ours.rate.fill_(RATE * min(1, iteration / 30, 2 * (1 - iteration / options.iterations)))
     ours.step(held + sum(F.softplus(-head(a)).mean() for head, a in zip(heads, made, strict=True)))
     for kept, now in zip(average.critics.parameters(), stack.critics.parameters(), strict=True):

@@ -11,6 +11,8 @@ from ttc_tools.cli import main
 @pytest.fixture(autouse=True)
 def private_folders(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    for kind in ("DATA", "CONFIG"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path_factory.mktemp("own")))
     monkeypatch.chdir(tmp_path)
 
 

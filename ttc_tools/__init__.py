@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ttc_tools.model import Model, load
     from ttc_tools.styles import style
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Model", "TtcError", "load", "process", "style", "train"]
 
 # Imported on first use, so that commands which need no torch start at once.

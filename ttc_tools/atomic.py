@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from ttc_tools.errors import TtcError, reason
 
@@ -33,6 +34,22 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[BinaryIO]:
+    """A file that is gone afterwards. The system's own folder for such files may be in memory."""
+    scratch = _draft_in(path.parent)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch(0o600)
+        with scratch.open("w+b") as file:
+            yield file
+    except OSError as error:
+        raise TtcError(f"cannot write {path}: {reason(error)}") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
 
 
 def check_writable(path: Path, overwrite: bool) -> None:

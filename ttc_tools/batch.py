@@ -1,28 +1,29 @@
 """Files to files: skipping what is done, and going on past failures."""
 
 import os
-from collections.abc import Generator, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-
 from ttc_tools import __version__, record, workers
-from ttc_tools.atomic import Location, check_writable
+from ttc_tools.atomic import Location, check_writable, scratch_beside
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images import figures
+from ttc_tools.images.depth import checked_depth, holds
 from ttc_tools.images.files import format_of, read_picture, write_picture
+from ttc_tools.images.folders import ONLY_READ, is_video_name
 from ttc_tools.images.picture import MAX_MEGAPIXELS, Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.plan import Plan, make_plan
-from ttc_tools.planes import counts
+from ttc_tools.rendering import Renderer
 from ttc_tools.tasks.options import Options
 
 NO_NOISE = "no noise found"
+Written = tuple[list[str], tuple[float, ...]]  # notes, and each plane's noise
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Outcomes(list[Outcome]):
     def __init__(self, outcomes: Iterable[Outcome], passed_over: list[Path]) -> None:
         super().__init__(outcomes)
         self.passed_over = passed_over
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except TtcError as error:
+        raise TtcError(f"cannot process {file}: {error}") from error
 
 
 def _size(path: Path) -> int:
@@ -70,17 +79,19 @@ class Batch:
     strip_metadata: bool = False
     max_megapixels: float = MAX_MEGAPIXELS
     extras: Extras = field(default_factory=Extras)
+    depth: str | None = None
+    on_progress: Callable[[float], None] = lambda share: None  # within a video or a streamed stack
 
     def __post_init__(self) -> None:
         if not self.max_megapixels > 0:
             raise TtcError(f"max megapixels must be above 0, not {self.max_megapixels}")
-        self._pages = workers.Gatherer(self._rendered) if workers.is_fed(self.model.device) else self._rendered
+        self._renderer = Renderer(self.model, self.options, self.depth)
 
     @property
     def _recipe(self) -> str:
         """All that decides an output but its input."""
         options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
-        return record.digest(__version__, self.model.manifest.sha256, options, self.strip_metadata)
+        return record.digest(__version__, self.model.manifest.sha256, options, self.strip_metadata, self.depth)
 
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
         """Raises TtcError if something else is in the output's place, or it cannot be written."""
@@ -95,23 +106,9 @@ class Batch:
         check_writable(target, self.overwrite)
         return False
 
-    def _rendered(self, pages: list[Page]) -> list[Page]:
-        stops = [self.model.count_steps(self.options.steps)]
-        return [path[0] for path in self.model.render_all(pages, stops, self.options, "if harmless")]
-
-    def _render(self, file: Path, picture: Picture, name: str) -> Picture:
-        try:
-            pages = counts.settled(picture, self._pages(picture.pages), floats=name == "TIFF")
-        except TtcError as error:
-            raise TtcError(f"cannot process {file}: {error}") from error
-        for old, new in zip(picture.pages, pages, strict=True):
-            new.untouched = old.pixels.dtype == new.pixels.dtype and np.array_equal(old.pixels, new.pixels)
-        result = replace(picture, pages=pages)
-        return result.without_metadata() if self.strip_metadata else result
-
-    def _write_extras(self, picture: Picture, result: Picture) -> None:
+    def _write_extras(self, picture: Picture, results: list[Page]) -> None:
         if self.extras.residual:
-            figures.write_residual(self.extras.residual, picture, result)
+            figures.write_residual(self.extras.residual, picture, replace(picture, pages=results))
         if self.extras.noise_map:
             maps = [self.model.render_noise(page, self.options) for page in picture.pages]
             figures.write_noise_map(self.extras.noise_map, picture, maps)
@@ -120,21 +117,61 @@ class Batch:
             steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
             figures.write_steps([figures.displayable(step) for step in steps], self.extras.sheet, self.extras.animation)
 
+    def _refuse_extras(self, what: str) -> None:
+        if self.extras != Extras():
+            raise TtcError(f"residuals, maps and sheets are not made of {what}")
+
+    def _video(self, file: Path, target: Path) -> Written:
+        from ttc_tools.images.video import rewrite_video
+
+        def change(frames: Iterator[Page]) -> Iterator[Page]:
+            for page in self._renderer.frames(frames):
+                noise.extend(page.noise)
+                yield page
+
+        noise: list[float] = []
+        with _naming(file):
+            self._refuse_extras("videos")
+            if self.depth:
+                raise TtcError("a video keeps its own depth; leave out --depth")
+            notes = rewrite_video(file, target, change, self.strip_metadata, self.max_megapixels, self.on_progress)
+        return notes, tuple(noise)
+
+    def _image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
+        picture = read_picture(file, self.max_megapixels, lazy=True)
+        # A file that is misnamed, or has no extension, stays what it is.
+        stays = target.suffix == file.suffix and picture.format not in ONLY_READ.values()
+        name = picture.format if stays else format_of(target)
+        with ExitStack() as stack:
+            with _naming(file):
+                if not holds(name, self.depth):
+                    raise TtcError(f"{name} cannot hold a depth of {self.depth}; write a TIFF")
+                if picture.is_lazy:
+                    self._refuse_extras("stacks that are too large to hold")
+                    if not holds(name, "float"):
+                        raise TtcError(f"{name} cannot hold these frames; write a TIFF")
+                    spool = stack.enter_context(scratch_beside(target))
+                    result = self._renderer.streamed(picture, name, spool, self.on_progress)
+                else:
+                    pages = self._renderer.pages(picture, name)
+                    self._write_extras(picture, pages)
+                    result = self._renderer.finished(picture, pages)
+                    del pages
+            del picture  # a large one would stay in memory while the result is encoded
+            if done:
+                return [], ()
+            result = result.without_metadata() if self.strip_metadata else result
+            notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe)
+        return notes, tuple(each for page in result.main_pages for each in page.noise)
+
     def _process(self, plan: Plan, file: Path, target: Path) -> Outcome:
         work = record.digest(self._recipe, record.file_digest(file))
         done = self._is_done(file, target, work)
         if done and self.extras == Extras():
             return Outcome(file, target, "skipped")
-        picture = read_picture(file, self.max_megapixels)
-        # A file that is misnamed, or has no extension, stays what it is.
-        name = picture.format if target.suffix == file.suffix else format_of(target)
-        result = self._render(file, picture, name)
-        self._write_extras(picture, result)
-        del picture  # a large one would stay in memory while the result is encoded
+        notes, noise = self._video(file, target) if is_video_name(file) else self._image(plan, file, target, done)
         if done:
             return Outcome(file, target, "skipped")
-        notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe)
-        noise = tuple(each for page in result.main_pages for each in page.noise)
         record.note(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
         return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
 
@@ -165,14 +202,19 @@ def process(
     overwrite: bool = False,
     strip_metadata: bool = False,
     max_megapixels: float = MAX_MEGAPIXELS,
+    depth: int | str | None = None,
     **options: Any,
 ) -> Outcomes:
     """Apply a model to files and folders, as the command does. `options` are those of `Model.apply`.
 
     Every file is tried. If any failed, BatchError is raised at the end, with all the outcomes.
     """
-    batch = Batch(model, model.read_options(options), overwrite, strip_metadata, max_megapixels)
-    plan = make_plan([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix)
+    batch = Batch(
+        model, model.read_options(options), overwrite, strip_metadata, max_megapixels, depth=checked_depth(depth)
+    )
+    plan = make_plan(
+        [inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix, batch.depth
+    )
     outcomes = Outcomes(batch.run(plan, list(plan.pairs.values())), plan.passed_over)
     if any(outcome.status == "failed" for outcome in outcomes):
         raise BatchError(outcomes)

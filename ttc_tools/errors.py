@@ -21,3 +21,7 @@ def require(module: str, packages: str, purpose: str) -> None:
         import_module(module)
     except ImportError as error:
         raise TtcError(f"{purpose} needs more than the basic install: pip install {packages}") from error
+
+
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    require(module, f'"ttc-tools[{extra}]"', purpose)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images.memory import page_of
+from ttc_tools.images.picture import axes_of
 from ttc_tools.planes.raster import Raster
 from ttc_tools.transport.pixels import as_tensor, joined
 
@@ -61,8 +62,7 @@ class GivenImage:
             dtype = self._image.dtype
         blank = np.broadcast_to(np.zeros((), dtype), (np.prod(shape[1:4]), *shape[4:]))
         page = page_of(blank[0]).holding(blank)
-        places = np.indices(shape[1:4]).reshape(3, -1).tolist()
-        page.axes = {axis: tuple(at) for axis, at in zip("TZC", places, strict=True) if axis in self._axes}
+        page.axes = {axis: places for axis, places in axes_of("TZC", shape[1:4]).items() if axis in self._axes}
         pixels = pixels if isinstance(image, Tensor) else as_tensor(self._image)
         ordered = pixels.permute([self._axes.index(axis) for axis in _ORDER if axis in self._axes])
         self.rasters = [Raster(page, each) for each in ordered.reshape(-1, *blank.shape)]

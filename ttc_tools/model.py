@@ -1,11 +1,11 @@
 """The object that users hold. It hands each image over to its task."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -27,7 +27,6 @@ from ttc_tools.transport.devices import explaining_memory, pick_device
 from ttc_tools.transport.precision import automatic, precision
 
 Pixels = TypeVar("Pixels", Image.Image, np.ndarray, Tensor)
-Rounding = Literal["always", "if harmless", "never"]  # of results to the integers that came in; or else floats
 
 
 class Model:
@@ -128,21 +127,33 @@ class Model:
 
     def _standard(self, page: Page) -> Raster:
         """In the colours that the task works in."""
-        standard = to_srgb(page) if self.applier.needs_srgb(page) else page
-        return replace(Raster.of(standard), unit=page.value_range[1] / standard.value_range[1])
+        return Raster.of(to_srgb(page) if self.applier.needs_srgb(page) else page)
 
     def render_all(
-        self, pages: Sequence[Page], stops: Sequence[int], options: Options, rounding: Rounding = "always"
+        self, pages: Sequence[Page], stops: Sequence[int], options: Options, unrounded: Callable[[Page], bool] | None
     ) -> list[list[Page]]:
-        """Each page after each number of steps in `stops`. Small planes of one shape are batched."""
-        rasters = [replace(self._standard(page), unrounded=rounding == "never") for page in pages]
+        """Each page after each number of steps in `stops`. Small planes of one shape are batched.
+
+        With a test for it, results are floats for the pages that pass, and wherever rounding would lose signal.
+        """
+        rasters = [replace(self._standard(page), unrounded=bool(unrounded and unrounded(page))) for page in pages]
         return [
-            [from_srgb(page, old.page, (in_own_type(new) if rounding == "always" else new).as_page()) for new in path]
+            [from_srgb(page, old.page, (new if unrounded else in_own_type(new)).as_page()) for new in path]
             for page, old, path in zip(pages, rasters, self._moved(rasters, stops, options), strict=True)
         ]
 
     def render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
-        return self.render_all([page], stops, options)[0]
+        return self.render_all([page], stops, options, None)[0]
+
+    def export(self, path: str | os.PathLike[str], steps: int | None = None) -> None:
+        """Write one ONNX graph for any height and width, in place of any file of that name. It needs the onnx extra."""
+        from ttc_tools.exporting import write_onnx
+
+        write_onnx(Path(path), self.kind.applier.holding(self.manifest, self._tensors), self.count_steps(steps))
+
+    def seeded_noise(self, height: int, width: int, seed: int = 0) -> np.ndarray:
+        """The second input of an exported style, for an image of this size: what `apply` draws from `seed`."""
+        return self.applier.seeded_noise(height, width, seed).numpy()
 
     def noise_map(self, image: Pixels, axes: str | None = None) -> np.ndarray | Tensor:
         """The estimated deviation of the noise at each pixel, in the image's units, as float32.

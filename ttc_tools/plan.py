@@ -10,8 +10,9 @@ from pathlib import Path
 from ttc_tools import record
 from ttc_tools.atomic import Location
 from ttc_tools.errors import TtcError
+from ttc_tools.images.depth import holds
 from ttc_tools.images.files import format_of
-from ttc_tools.images.folders import FORMATS, find_images, split_name
+from ttc_tools.images.folders import FORMATS, ONLY_READ, VIDEOS, find_images, is_image_name, is_video_name, split_name
 
 
 def _identity(path: Path) -> str:
@@ -26,11 +27,33 @@ def _absolute(path: Path) -> str:
 @dataclass
 class Plan:
     suffix: str  # that an output beside its input gets, such as _denoised
+    depth: str | None = None
     pairs: dict[str, tuple[Path, Path]] = field(default_factory=dict)  # input and output, by the input's absolute name
     passed_over: list[Path] = field(default_factory=list)  # images in the folders, of kinds that ttc does not read
+    _stems: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
+
+    def renamed(self, file: Path) -> Path:
+        """As a TIFF, if its own format cannot be written or cannot hold the depth."""
+        suffix = file.suffix.lower()
+        if suffix not in ONLY_READ and holds(FORMATS.get(suffix, "TIFF"), self.depth):
+            return file
+        # A shot is often there as RAW, JPEG and TIFF.
+        alike = {other.suffix.lower() for other in self._namesakes(file.parent).get(file.stem.casefold(), ())}
+        shared = any(
+            other in ONLY_READ or FORMATS.get(other) == "TIFF" or not holds(FORMATS[other], self.depth)
+            for other in alike - {suffix}
+        )
+        return file.with_name(f"{file.stem}{f'_{suffix[1:]}' * shared}.tif")
+
+    def _namesakes(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._stems:
+            self._stems[folder] = {}
+            for file in filter(is_image_name, folder.iterdir() if folder.is_dir() else ()):
+                self._stems[folder].setdefault(file.stem.casefold(), []).append(file)
+        return self._stems[folder]
 
     def beside(self, file: Path) -> Path:
-        stem, ending = split_name(file)
+        stem, ending = split_name(self.renamed(file))
         return file.with_name(f"{stem}{self.suffix}{ending}")
 
     def output_of(self, file: Path, name: str) -> str:
@@ -50,7 +73,7 @@ class Plan:
     def _drop_earlier_outputs(self, given: list[Path], writes_beside: bool) -> None:
         """A walk meets them beside their inputs, and in output folders. Only their names make them worth hashing."""
         made = {_absolute(target) for _, target in self.pairs.values()} if writes_beside else set()
-        names = Counter(file.name for file, _ in self.pairs.values())
+        names = Counter(self.renamed(file).name for file, _ in self.pairs.values())
         followers = {_absolute(self.beside(file)) for file, _ in self.pairs.values()}
 
         def is_output(name: str, file: Path) -> bool:
@@ -72,22 +95,30 @@ class Plan:
                 raise TtcError(f"the output of {file} would replace another input, {target}")
 
 
-def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str) -> Plan:
+def _check_named(file: Path, out: Path, depth: str | None) -> None:
+    if is_video_name(file):
+        if not is_video_name(out):
+            raise TtcError(f"cannot write a video as {out}: use one of {', '.join(VIDEOS)}")
+    elif not holds(format_of(out), depth):
+        raise TtcError(f"{format_of(out)} cannot hold a depth of {depth}; write a TIFF")
+
+
+def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str, depth: str | None = None) -> Plan:
     """Raises TtcError if two inputs would land on one output."""
-    given, plan = [Path(name) for name in inputs], Plan(suffix)
+    given, plan = [Path(name) for name in inputs], Plan(suffix, depth)
     out = None if output is None else Path(output)
     single = len(given) == 1 and not given[0].is_dir()
     is_folder = out is None or out.is_dir() or str(output).endswith(("/", os.sep))
-    if out and not is_folder and (out.suffix.lower() in FORMATS or out.is_file() or (single and out.suffix)):
+    if out and not is_folder and (out.suffix.lower() in FORMATS | VIDEOS or out.is_file() or (single and out.suffix)):
         if not single:
             raise TtcError(f"{out} names one file, so it takes one input; for more, give a folder")
-        format_of(out)
-        return Plan(suffix, {_absolute(given[0]): (given[0], out)})
+        _check_named(given[0], out, depth)
+        return Plan(suffix, depth, {_absolute(given[0]): (given[0], out)})
 
     for root in given:
         is_folder = root.is_dir()
         within = out is not None and is_folder and root.resolve() in out.resolve().parents
-        for file in find_images(root, plan.passed_over) if is_folder else [root]:
+        for file in find_images(root, plan.passed_over, or_videos=True) if is_folder else [root]:
             if out is None:
                 target = plan.beside(file)
             elif within and out.resolve() in file.resolve().parents:
@@ -95,7 +126,8 @@ def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str) 
             else:
                 # Several folders keep their own names, or their files could collide.
                 base = root.resolve().name if len(given) > 1 else ""
-                target = out / base / file.relative_to(root) if is_folder else out / file.name
+                named = plan.renamed(file)
+                target = out / base / named.relative_to(root) if is_folder else out / named.name
             plan.pairs.setdefault(_absolute(file), (file, target))
     plan._drop_earlier_outputs(given, writes_beside=out is None)
     plan._check_clashes()

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 import ttc_tools
 from ttc_tools.planes.meaning import is_flat_regions, is_mosaic
+from ttc_tools.transport.pixels import as_tensor
 
 CAT = photo("chelsea")[40:168, 120:280]
 GREY = CAT[..., 1]
@@ -86,8 +87,8 @@ def test_ordinary_pictures_are_neither_mosaics_nor_labels():
     bars = np.pad(noisy(GREY), 200)
     sparse = CHANCE.poisson(0.02 + 0.2 * SPOTS)
     for plane in (GREY, noisy(GREY, 3), noisy(GREY + stripes), bars, sparse, noisy(GREY).repeat(2, 0).repeat(2, 1)):
-        assert not is_mosaic(plane[..., None])
-        assert not is_flat_regions(plane[..., None])
+        assert not is_mosaic(as_tensor(plane[..., None]))
+        assert not is_flat_regions(as_tensor(plane[..., None]))
 
 
 @pytest.mark.parametrize("kind", ["labels", "speckled classes", "floats", "dither"])

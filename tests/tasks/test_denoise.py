@@ -193,3 +193,10 @@ def test_axes_may_come_in_any_order(denoiser):
     for axes in ("TYX", "TTYX", "TCYQ", "TCZX"):
         with pytest.raises(TtcError, match="axes must"):
             denoiser.apply(given, axes=axes)
+
+
+@pytest.mark.parametrize("height", [3000, 60000])
+def test_a_very_bright_part_does_not_hide_faint_noise(height, denoiser):
+    truth = GREY + height * (np.arange(GREY.shape[1]) > 80)
+    given = truth + white(truth.shape, 12)
+    assert psnr(denoiser.apply(given), truth) > psnr(given, truth) + 4

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ttc_tools import __version__
-from ttc_tools.cli import applying, bundles, evaluating, generating, training, tuning
+from ttc_tools.cli import applying, bundles, evaluating, exporting, generating, training, tuning
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.tasks import image_tasks
@@ -18,6 +18,7 @@ app.command("apply")(applying.command(None))
 app.command("train")(training.train)
 app.command(generating.TASK.name, help=generating.TASK.summary)(generating.generate)
 app.command("eval")(evaluating.evaluate)
+app.command("export")(exporting.export)
 app.command("list")(bundles.list_bundles)
 app.command("info")(bundles.info)
 app.command("pull")(bundles.pull)

@@ -45,10 +45,10 @@ def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
     return [inspect.Parameter(name, keyword, annotation=kind, default=value) for name, (kind, value) in found.items()]
 
 
-def _check_inputs(inputs: list[Path], output: str | None, task: Task) -> None:
+def _check_inputs(inputs: list[Path], output: str | None, task: Task, depth: str | None) -> None:
     from ttc_tools.plan import make_plan
 
-    make_plan(inputs, output, task.suffix)
+    make_plan(inputs, output, task.suffix, depth)
     if not any(path.exists() for path in inputs):
         raise TtcError(f"cannot read {inputs[0]}: no such file")
 
@@ -58,19 +58,25 @@ def command(task: Task | None) -> Callable[..., None]:
 
     def apply(
         *,
-        inputs: Annotated[list[Path], Argument(help="Image files or folders.")],
+        inputs: Annotated[list[Path], Argument(help="Images, videos or folders.")],
         output: Annotated[
             str | None, Option("--output", "-o", metavar="PATH", help="A file, or a folder to mirror into.")
         ] = None,
         bundle: options.Bundle = None,
         sheet: options.Sheet = None,
         animate: options.Animate = None,
+        depth: Annotated[
+            str | None, Option(metavar="8|16|float", help="The output's depth, if not the input's.")
+        ] = None,
         strip_metadata: Annotated[bool, Option("--strip-metadata", help="Drop location, EXIF, XMP and text.")] = False,
         overwrite: options.Overwrite = False,
-        max_megapixels: Annotated[float, Option(help="Refuse files larger than this.")] = 500,
+        max_megapixels: Annotated[float, Option(help="Refuse images, or planes of a stack, larger than this.")] = 500,
         device: options.Device = "auto",
         **own: Any,
     ) -> None:
+        from ttc_tools.images.depth import checked_depth
+
+        checked_depth(depth)
         style, started = own.pop("style", None), time.monotonic()
         if style and bundle:
             raise TtcError("give either --style or --bundle, not both")
@@ -78,7 +84,7 @@ def command(task: Task | None) -> Callable[..., None]:
         if style:  # whatever is wrong should be said before the training, not after
             imitator = next(each for each in image_tasks() if each.imitates)
             imitator.read_options(own)
-            _check_inputs(inputs, output, imitator)
+            _check_inputs(inputs, output, imitator, depth)
             model, announcement = open_style(style, device, started)
         else:
             model, announcement = open_model(bundle, task, device, own["steps"])
@@ -88,8 +94,8 @@ def command(task: Task | None) -> Callable[..., None]:
         from ttc_tools.plan import make_plan
 
         extras = Extras(**figures, animation=animate)
-        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras)
-        plan = make_plan(inputs, output, model.kind.suffix)
+        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth)
+        plan = make_plan(inputs, output, model.kind.suffix, depth)
         pairs = list(plan.pairs.values())
         if plan.passed_over:
             say(f"Note: {describe_passed_over(plan.passed_over)}.")
@@ -130,11 +136,17 @@ def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcem
     counts: Counter[str] = Counter()
     # Closing drops the files that are queued for other threads, so that Ctrl-C stops at once.
     with progress(quiet_at_first=True) as show, closing(batch.run(plan, pairs)) as outcomes:
-        show(f"{announcement} 0/{len(pairs)}", 0)
+
+        def advance(share: float = 0) -> None:
+            within = f" and {share:.0%}" if share else ""
+            show(f"{announcement} {counts.total()}/{len(pairs)}{within}", (counts.total() + share) / max(len(pairs), 1))
+
+        batch.on_progress = advance
+        advance()
         for outcome in outcomes:
             counts[outcome.status] += 1
             _report(outcome)
-            show(f"{announcement} {counts.total()}/{len(pairs)}", counts.total() / len(pairs))
+            advance()
     if len(pairs) > 1 or not counts["failed"]:  # one bad file gets its one line
         words = {"written": "written", "skipped": "skipped as already done", "failed": "failed"}
         say(f"{announcement} {', '.join(f'{counts[key]} {word}' for key, word in words.items() if counts[key])}.")

@@ -41,7 +41,7 @@ def _from_lab(page: Page) -> Page:
     light = _mixed(_TO_RGB, np.where(roots > _KNEE, roots**3, (roots - 4 / 29) * (3 * _KNEE**2)))
     colours = np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light)
     alpha = page.pixels[..., 3:] / np.float32(page.value_range[1])
-    return replace(page.holding(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None)
+    return replace(page.holding(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None, unit=page.value_range[1])
 
 
 def _to_lab(page: Page, target: Page) -> Page:

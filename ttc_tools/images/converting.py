@@ -32,7 +32,10 @@ _FORMATS = {
     "HEIF": _Holds(depth=True, alpha=True, metadata=_PLENTY, colour_codes=True),
     "GIF": _Holds(alpha=True, frames=True, text=("comment",)),
     "BMP": _Holds(dpi=True),
+    "FITS": _Holds(),
+    "MRC": _Holds(),
 }
+_STACKS = ("TIFF", "FITS", "MRC")  # take planes and values as they are, or refuse them
 
 
 def _upright_exif(exif: bytes) -> bytes | None:
@@ -65,7 +68,7 @@ def _in_known_colours(page: Page, name: str, notes: list[str]) -> Page:
 
 
 def _in_few_samples(page: Page, name: str, notes: list[str]) -> Page:
-    """For every format but TIFF. Giving up planes or values is refused."""
+    """For the formats that are not for stacks. Giving up planes or values is refused."""
     holds, pixels = _FORMATS[name], page.pixels
     if len(pixels) > 1 and (not holds.frames or pixels.itemsize > 1):
         raise TtcError(f"{name} cannot hold these frames; write a TIFF")
@@ -94,10 +97,13 @@ def _in_few_samples(page: Page, name: str, notes: list[str]) -> Page:
 def converted(picture: Picture, name: str, notes: list[str]) -> Picture:
     """The picture, upright, as the format `name` can hold it. What it cannot hold is named in `notes`."""
     holds, pages, lost = _FORMATS[name], picture.main_pages, list(picture.extras)
-    if name != "TIFF" and len(pages) > 1 and picture.format != "JPEG":
+    plain = all(page.colour in ("grey", "rgb", "channels") and not (page.bits or page.icc) for page in pages)
+    if picture.is_lazy and not (name in _STACKS and plain):
+        raise TtcError(f"this stack is too large to be converted to {name}")
+    if name not in _STACKS and len(pages) > 1 and picture.format != "JPEG":
         raise TtcError(f"{name} cannot hold these frames; write a TIFF")
-    pages = [_in_known_colours(page, name, notes) for page in (pages if name == "TIFF" else pages[:1])]
-    if name == "TIFF":
+    pages = [_in_known_colours(page, name, notes) for page in (pages if name in _STACKS else pages[:1])]
+    if name in _STACKS:
         pages = [page.as_type(np.uint16) if page.bits else page for page in pages]
         lost += ["frame timing"] if "duration" in pages[0].details else []
     else:

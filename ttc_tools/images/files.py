@@ -9,8 +9,8 @@ from types import ModuleType
 from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images.converting import converted
-from ttc_tools.images.folders import FORMATS, RAW_SUFFIXES
-from ttc_tools.images.picture import MAX_MEGAPIXELS, Destination, Picture
+from ttc_tools.images.folders import FORMATS, ONLY_READ
+from ttc_tools.images.picture import MAX_MEGAPIXELS, Destination, Picture, check_size, in_one
 
 _OPENINGS = {
     "JPEG": rb"\xff\xd8",
@@ -20,6 +20,7 @@ _OPENINGS = {
     "HEIF": rb"....ftyp",
     "GIF": rb"GIF8",
     "BMP": rb"BM",
+    "FITS": rb"SIMPLE  =",
 }
 
 
@@ -27,17 +28,29 @@ def _family(name: str) -> ModuleType:
     return import_module(f"ttc_tools.images.formats.{'heif' if name == 'AVIF' else name.lower()}")
 
 
-def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS) -> Picture:
-    """Decode a file by its contents. Raises TtcError, naming the file, if that cannot be done."""
-    try:
-        if path.suffix.lower() in RAW_SUFFIXES:
-            raise TtcError("this is camera RAW; develop it to a 16-bit TIFF first (darktable and RawTherapee can)")
-        with path.open("rb") as file:
-            start = file.read(12)
-        for name, opening in _OPENINGS.items():
-            if re.match(opening, start, re.S):
-                return _family(name).read(path, max_megapixels)
+def _kind(path: Path) -> str:
+    """By the contents. RAW and LSM files look like TIFFs, and an MRC may have no mark, so those go by name."""
+    with path.open("rb") as file:
+        start, suffix = file.read(12), path.suffix.lower()
+    found = next((name for name, opening in _OPENINGS.items() if re.match(opening, start, re.S)), None)
+    if start and suffix in ONLY_READ and found in (None, "TIFF", "HEIF"):
+        return ONLY_READ[suffix]
+    if not found and not (start and FORMATS.get(suffix) == "MRC"):
         raise TtcError("it is not an image in a format that ttc reads" if start else "it is empty")
+    return found or "MRC"
+
+
+def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool = False) -> Picture:
+    """Decode a file. Raises TtcError, naming it, if that cannot be done.
+
+    With `lazy`, the limit is for one plane of a stack, and a large stack's pages are lazy.
+    """
+    try:
+        picture = _family(_kind(path)).read(path, max_megapixels)
+        if picture.is_lazy and not lazy:
+            check_size(sum(page.pixels[..., 0].size for page in picture.pages), max_megapixels)
+            picture.pages = [in_one([*page.frames()]) for page in picture.pages]
+        return picture
     except Exception as error:  # decoders raise all sorts on a broken file
         raise TtcError(f"cannot read {path}: {reason(error)}") from error
 
@@ -61,7 +74,11 @@ def write_picture(
     # Python's own files raise on a short write, which those of some encoders do not.
     with replacing(path) as draft, draft.open("w+b") as file:
         try:
-            fitted = picture if name == picture.format else converted(picture, name, destination.notes)
+            fitted = (
+                picture
+                if name == picture.format and not picture.relaid
+                else converted(picture, name, destination.notes)
+            )
             if _is_copy(fitted):
                 assert isinstance(fitted.original, bytes)
                 file.write(fitted.original)

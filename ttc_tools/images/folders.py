@@ -17,15 +17,27 @@ FORMATS = {
         "BMP": ".bmp",
         "GIF": ".gif",
         "HEIF": ".heic .heif .hif",
+        "FITS": ".fits .fit .fts",
+        "MRC": ".mrc .mrcs",
     }.items()
     for suffix in suffixes.split()
 }
 RAW_SUFFIXES = frozenset(".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .raw .rw2 .sr2 .srw .x3f".split())  # noqa: SIM905
+ONLY_READ = dict.fromkeys(RAW_SUFFIXES, "RAW") | {".lsm": "LSM"}  # their results are TIFFs
+VIDEOS = {
+    ".mp4": "mp4",
+    ".m4v": "mp4",
+    ".mov": "mov",
+    ".mkv": "matroska",
+    ".webm": "webm",
+    ".avi": "avi",
+    ".mts": "mpegts",
+}
 
 _OTHER_KINDS = re.compile(
-    r"\.(czi|lsm|stk|nd2|lif|lof|oib|oif|oir|vsi|zvi|ims|dv|r3d|dm[34]|emd|ser|mrcs?|fits?|fts|xisf|dcm|nii|nrrd|h5|hdf5?"
+    r"\.(czi|stk|nd2|lif|lof|oib|oif|oir|vsi|zvi|ims|dv|r3d|dm[34]|emd|ser|xisf|dcm|nii|nrrd|h5|hdf5?"
     r"|svs|ndpi|scn|mrxs|qptiff|tf[28]|gtiff?|ecw|sid|img|jp2|j2[ck]|jp[fx]|jxl|jxr|wdp|exr|hdr|p[bgpfna]m|tga|pcx|dds|qoi|dpx"
-    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|erf|kdc|dcr|mef|mos|mrw|rwl|srf|gpr|fff|mp4|m4v|mov|avi|mkv|webm|mts)"
+    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|erf|kdc|dcr|mef|mos|mrw|rwl|srf|gpr|fff)"
 )
 
 
@@ -41,18 +53,24 @@ def describe_passed_over(files: list[Path]) -> str:
     for file in sorted(files):
         kinds.setdefault(file.suffix.lower(), []).append(file)
     counts = (f"{len(each)} {kind} ({each[0]}{', …' * (len(each) > 1)})" for kind, each in sorted(kinds.items()))
-    return f"ttc does not read these kinds, and passed over {', '.join(counts)}"
+    videos = "; videos are taken only by name, or from a folder with no images" * bool(kinds.keys() & VIDEOS.keys())
+    why = "" if kinds.keys() <= VIDEOS.keys() else "does not read these kinds, and "
+    return f"ttc {why}passed over {', '.join(counts)}{videos}"
 
 
 def is_image_name(path: Path) -> bool:
-    """Camera RAW counts, so that it is reported and not silently left out."""
-    return not path.name.startswith(".") and (path.suffix.lower() in FORMATS or path.suffix.lower() in RAW_SUFFIXES)
+    return not path.name.startswith(".") and (path.suffix.lower() in FORMATS or path.suffix.lower() in ONLY_READ)
 
 
-def find_images(folder: Path, passed_over: list[Path] | None = None) -> list[Path]:
+def is_video_name(path: Path) -> bool:
+    return path.suffix.lower() in VIDEOS
+
+
+def find_images(folder: Path, passed_over: list[Path] | None = None, or_videos: bool = False) -> list[Path]:
     """The images in a tree, sorted, without hidden files and folders. Linked folders are followed once.
 
-    Images of kinds that ttc does not read are added to `passed_over`.
+    Images of kinds that ttc does not read are added to `passed_over`. So are videos, which take far longer, unless
+    there is nothing else and `or_videos` allows them.
     """
     if not folder.is_dir():
         raise TtcError(f"{folder} is a file, not a folder" if folder.exists() else f"no such folder: {folder}")
@@ -66,9 +84,10 @@ def find_images(folder: Path, passed_over: list[Path] | None = None) -> list[Pat
         folders[:] = [name for name in visible if Path(root, name).resolve() not in seen]
         seen.update(Path(root, name).resolve() for name in folders)
         found += [Path(root, name) for name in names if is_image_name(Path(name))]
-        others += [
-            Path(root, name) for name in names if name[0] != "." and _OTHER_KINDS.fullmatch(Path(name).suffix.lower())
-        ]
+        rest = [Path(root, name) for name in names if name[0] != "."]
+        others += [file for file in rest if is_video_name(file) or _OTHER_KINDS.fullmatch(file.suffix.lower())]
+    if or_videos and not found:
+        found, others = [*filter(is_video_name, others)], [file for file in others if not is_video_name(file)]
     if not found:
         raise TtcError(f"no images in {folder}" + (f": {describe_passed_over(others)}" if others else ""))
     if passed_over is not None:

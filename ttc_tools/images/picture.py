@@ -1,6 +1,6 @@
 """An image file in memory: its pixels, upright, and all that must be written back with them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +10,7 @@ import numpy as np
 from ttc_tools.errors import TtcError
 
 MAX_MEGAPIXELS = 500.0
+_MOST_HELD = 10**9  # bytes of a stack
 ORIENTATION = 274  # the EXIF and TIFF tag
 
 Colour = Literal["grey", "rgb", "cmyk", "lab", "channels"]
@@ -35,6 +36,20 @@ def check_whole(whole: object) -> None:
         raise TtcError("it is truncated")
 
 
+def axes_of(names: str, sizes: Sequence[int]) -> dict[str, tuple[int, ...]]:
+    """For the frames of an array whose first dimensions have these names."""
+    return {axis: tuple(places.ravel().tolist()) for axis, places in zip(names, np.indices(sizes), strict=True)}
+
+
+@dataclass(frozen=True)
+class Window:
+    """Says that a page is a few frames of a longer run, which are given in order."""
+
+    wanted: range  # the others are there only to help
+    is_video: bool
+    memory: dict[Any, Any] = field(default_factory=dict)  # for the task, from one window of the run to the next
+
+
 @dataclass
 class Page:
     """Frames of one size and kind. Most files hold one page of one frame."""
@@ -54,6 +69,10 @@ class Page:
     untouched: bool = False  # the pixels are known to be the file's own, so their coding can be copied
     notes: tuple[str, ...] = ()  # what the user should know about its processing
     noise: tuple[float, ...] = ()  # the deviation that a denoiser found in each plane, or 0 for none
+    unit: float = 1.0  # what one of these values is in the file's own units
+    spacing: dict[str, float] = field(default_factory=dict)  # µm or seconds a step, if a new file must be told
+    load: "Callable[[int], Page] | None" = None  # makes it lazy: `pixels` is a blank, and this gives one frame's
+    window: Window | None = None
 
     @property
     def colours(self) -> int:
@@ -86,14 +105,25 @@ class Page:
         return replace(self, pixels=upright(self.pixels, orientation), orientation=orientation)
 
     def holding(self, pixels: np.ndarray) -> "Page":
-        return replace(self, pixels=pixels, untouched=False)
+        return replace(self, pixels=pixels, untouched=False, load=None)
+
+    def frame(self, index: int) -> "Page":
+        own = self.load(index) if self.load else Page(self.pixels[index : index + 1], self.colour)
+        axes = {axis: places[index : index + 1] for axis, places in self.axes.items()}
+        return replace(self.holding(own.pixels), axes=axes, no_data=own.no_data)
+
+    def frames(self) -> Iterator["Page"]:
+        return map(self.frame, range(len(self.pixels)))
+
+    def channels(self) -> list[list[int]]:
+        """The frames that show each."""
+        shown = self.axes.get("C") or (0,) * len(self.pixels)
+        return [[frame for frame, own in enumerate(shown) if own == channel] for channel in dict.fromkeys(shown)]
 
     def groups(self, split_colours: bool = False) -> Iterator[list[Place]]:
         """Indices of grey or RGB planes, listed together where they show one channel and so share their noise."""
         width = 3 if self.colour == "rgb" and not split_colours else 1
-        channels = self.axes.get("C") or (0,) * len(self.pixels)
-        for channel in dict.fromkeys(channels):
-            frames = [frame for frame, shown in enumerate(channels) if shown == channel]
+        for frames in self.channels():
             for first in range(0, self.colours, width):
                 yield [(frame, slice(None), slice(None), slice(first, first + width)) for frame in frames]
 
@@ -104,6 +134,28 @@ class Page:
         low, high = self.value_range
         values = (np.nan_to_num(self.pixels.astype(np.float32)) - low) / (high - low)
         return replace(self.holding(np.rint(values.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)), bits=None)
+
+
+def in_one(frames: Sequence[Page]) -> Page:
+    first, masks = frames[0], [frame.no_data for frame in frames if frame.no_data is not None]
+    axes = {axis: tuple(frame.axes[axis][0] for frame in frames) for axis in first.axes}
+    pixels = np.concatenate([frame.pixels for frame in frames], dtype=first.pixels.dtype)
+    return replace(first.holding(pixels), axes=axes, no_data=np.concatenate(masks) if masks else None)
+
+
+def is_too_large(pixels: int, size: int, max_megapixels: float) -> bool:
+    """Whether a stack of so many pixels and bytes must be read a plane at a time."""
+    return pixels > min(max_megapixels, MAX_MEGAPIXELS) * 1e6 or size > _MOST_HELD
+
+
+def lazy_or_whole(blank: Page, load: Callable[[int], Page], max_megapixels: float) -> Page:
+    check_size(blank.pixels[0, ..., 0].size, max_megapixels)
+    if len(blank.pixels) > 1 and is_too_large(blank.pixels[..., 0].size, blank.pixels.nbytes, max_megapixels):
+        return replace(blank, load=load)
+    pixels = np.empty(blank.pixels.shape, blank.pixels.dtype)
+    for index in range(len(pixels)):
+        pixels[index] = load(index).pixels[0]
+    return blank.holding(pixels)
 
 
 @dataclass
@@ -123,11 +175,16 @@ class Picture:
     extras: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be kept
     stripped: bool = False
+    relaid: bool = False  # its own layout cannot hold its new pixels, so it is written as if from another format
     takes_floats: bool = True  # false if the programs that its layout is meant for would misread them
 
     @property
     def main_pages(self) -> list[Page]:
         return [page for page in self.pages if not page.secondary] or self.pages
+
+    @property
+    def is_lazy(self) -> bool:
+        return any(page.load for page in self.pages)
 
     def without_metadata(self) -> "Picture":
         """What remains says how to show the pixels, and nothing about who took them, where or when."""

@@ -25,9 +25,13 @@ class Plane:
     hidden: Tensor | None
     results: list[Tensor]  # to be filled in; each starts as a copy, and may be floats where `pixels` is not
     index: Place  # in the raster's pixels
-    place: dict[str, int]  # along the page's named axes
     raster: Raster
     noise: float | None = None  # to be filled in, if the task estimates it: its typical deviation, or 0 for none
+
+    @property
+    def is_wanted(self) -> bool:
+        window = self.raster.page.window
+        return window is None or self.index[0] in window.wanted
 
 
 def batches(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
@@ -114,9 +118,8 @@ class Planes:
 
     def _plane(self, place: Place) -> Plane:
         pixels, hidden = self.raster.pixels[place], self._hidden(place)
-        at = {axis: places[place[0]] for axis, places in self.raster.page.axes.items()}
         shown = pixels if hidden is None else filled(pixels, hidden)
-        return Plane(shown, hidden, [each[place] for each in self._results], place, at, self.raster)
+        return Plane(shown, hidden, [each[place] for each in self._results], place, self.raster)
 
     def _loses(self, plane: Plane, result: Tensor) -> bool:
         shown = ... if plane.hidden is None else ~plane.hidden
@@ -147,7 +150,9 @@ class Planes:
 
     def rasters(self) -> list[Raster]:
         """One for each result. It holds floats in place of integers where rounding would lose signal."""
-        planes = [plane for group in self.groups for plane in group]
-        noise = [0.0] * self._spared + [plane.noise * self.raster.unit for plane in planes if plane.noise is not None]
+        planes = [plane for group in self.groups for plane in group if plane.is_wanted]
+        noise = [0.0] * self._spared + [
+            plane.noise * self.raster.page.unit for plane in planes if plane.noise is not None
+        ]
         page = replace(self.raster.page, notes=tuple(self._notes), noise=tuple(noise))
         return [replace(self.raster, page=page, pixels=self._finished(result, planes)) for result in self._results]

@@ -17,7 +17,6 @@ _HOST = torch.device("cpu")
 class Raster:
     page: Page  # says what the pixels mean, and what type they came in. Its own are not read.
     pixels: Tensor  # (frames, H, W, samples)
-    unit: float = 1.0  # what one of these values is in the user's own units
     unrounded: bool = False  # results are wanted as floats
 
     @classmethod

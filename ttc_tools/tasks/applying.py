@@ -55,6 +55,17 @@ class Applier:
     def needs_srgb(self, page: Page) -> bool:
         return False
 
+    def reach(self, page: Page | None, options: Any) -> int:
+        """How many frames on each side go into the result for a frame of this page, or with None, of a video."""
+        return 0
+
+    def graph(self, steps: int) -> nn.Module:
+        """`apply` for NCHW floats of any size, with nothing that depends on their values. It has `examples`."""
+        raise TtcError(f"bundles that {self.manifest.task} images cannot be exported")
+
+    def seeded_noise(self, height: int, width: int, seed: int) -> Tensor:
+        raise TtcError(f"this bundle is made to {self.manifest.task} images, and takes no seeded noise")
+
     def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Any) -> list[list[Raster]]:
         """Each raster after each number of steps in `stops`, which rise from 1. Floats where rounding loses signal."""
         raise NotImplementedError
@@ -84,6 +95,10 @@ class Applier:
         low, high = page.value_range
         shares = (0, 1) if page.pixels.dtype == np.uint8 else self.manifest.intensity
         return Scale.between(*(low + (high - low) * share for share in shares))
+
+    @property
+    def float_scale(self) -> Scale:
+        return Scale.between(*self.manifest.intensity)
 
     def checked_scale(self, plane: Plane, options: Options) -> Scale:
         scale = self.scale_for(plane.raster.page, options)

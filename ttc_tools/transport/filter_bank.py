@@ -100,7 +100,7 @@ class FilterBankCritic(Critic, Weights):
     def _is_frozen(self) -> bool:
         """If so, what was worked out from the weights is kept until they change or move."""
         parameters = [parameter for parameter in self._parameters.values() if parameter is not None]
-        if any(parameter.requires_grad for parameter in parameters):
+        if torch.compiler.is_exporting() or any(parameter.requires_grad for parameter in parameters):
             return False
         state: list[object] = [(each.data_ptr(), each._version, each.dtype, each.device) for each in parameters]
         if state != self._state:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ttc_tools.bundles.manifest import Architecture
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.filter_bank import FilterBankCritic
+from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.paper import PaperCritic
 from ttc_tools.transport.tiling import blended, round_up, tiles
 
@@ -69,6 +70,7 @@ class Stack(nn.Module):
     def step(self, index: int, x: Tensor, conditions: Conditions | None = None, tile: int | None = None) -> Tensor:
         """Move NCHW images of any size by one critic. Tiles of side `tile` bound the memory and change nothing."""
         critic, form = self.critic(index), self.architecture
+        beat()
         if form.size is not None:
             return x - self.step_sizes[index] * blended(critic.gradient, x, form.size)
         height, width = x.shape[2:]
@@ -77,7 +79,7 @@ class Stack(nn.Module):
             round_up(top + height, form.stride) - top - height,
             round_up(left + width, form.stride) - left - width,
         )
-        if top or left or bottom or right:
+        if (torch.compiler.is_exporting() and form.smooth_strides) or top or left or bottom or right:
             x = F.pad(x, [left, right, top, bottom], mode="replicate")
         if tile is None or x.shape[2] * x.shape[3] <= tile**2 or not isinstance(critic, FilterBankCritic):
             moved = torch.add(x, critic.gradient(x, conditions), alpha=-self.step_sizes[index])
@@ -85,6 +87,7 @@ class Stack(nn.Module):
             # u is a sum over positions, so each tile takes the gradient of its own terms, and they add up.
             moved = x.clone(memory_format=torch.channels_last)
             for read, keep, _ in tiles(x.shape[2], x.shape[3], tile, form.overhang, form.stride):
+                beat()
                 gradient = critic.gradient(x[..., *read], conditions and conditions.within(*read), keep)
                 moved[..., *read].sub_(gradient, alpha=self.step_sizes[index])
         return moved[..., top : top + height, left : left + width]

@@ -19,7 +19,7 @@ class Tile(NamedTuple):
 
 
 def round_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
+    return (length + multiple - 1) // multiple * multiple
 
 
 def tiles(height: int, width: int, side: int, halo: int, grid: int) -> Iterator[Tile]:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ttc_tools.errors import TtcError
-from ttc_tools.images import figures
+from ttc_tools.images import figures, series
 from ttc_tools.images.picture import Page
 from ttc_tools.planes.planes import Plane, Planes, batches
 from ttc_tools.planes.raster import Raster
@@ -16,32 +16,30 @@ from ttc_tools.tasks import applying
 from ttc_tools.tasks.denoise import version1
 from ttc_tools.tasks.denoise.dyes import are_dyes
 from ttc_tools.tasks.denoise.estimator import MapEstimator
+from ttc_tools.tasks.denoise.graph import Graph
 from ttc_tools.tasks.denoise.moving import Mover
 from ttc_tools.tasks.denoise.noise import Noise, estimated, told
 from ttc_tools.tasks.denoise.options import Options
+from ttc_tools.tasks.denoise.steadying import steadied
 from ttc_tools.training.settings import is_noise
 from ttc_tools.transport.devices import within_memory
 
 _ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
-NEIGHBOURS = 4  # on each side
+_NEIGHBOURS, _VIDEO_NEIGHBOURS = 4, 1  # on each side
 
 
 def series_of(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
-    """Runs of planes that follow each other in time, or else in depth."""
-    lengths = {axis: len({plane.place[axis] for plane in planes}) for axis in "TZ" if axis in planes[0].place}
-    along = max(lengths, key=lambda axis: min(lengths[axis], 3), default=None)
-    if along is None or lengths[along] == 1:
-        return [planes] if unnamed else [[plane] for plane in planes]
-    runs: dict[tuple[int, ...], list[Plane]] = {}
-    for plane in sorted(planes, key=lambda plane: plane.place[along]):
-        runs.setdefault(tuple(at for axis, at in plane.place.items() if axis != along), []).append(plane)
-    return list(runs.values())
+    """Runs of one channel's planes that follow each other in time, or else in depth."""
+    by_frame = {plane.index[0]: plane for plane in planes}
+    return [[by_frame[frame] for frame in run] for run in series.runs(planes[0].raster.page.axes, [*by_frame], unnamed)]
 
 
 def planes_to_denoise(raster: Raster, results: int = 0, spare_flat: bool = True, dyes: bool = True) -> Planes:
-    planes = Planes(raster, results, measured=True, spare_flat=spare_flat)
-    if dyes and raster.page.colour == "rgb" and planes.are(are_dyes):
-        planes.split_colours()
+    planes, window = Planes(raster, results, measured=True, spare_flat=spare_flat), raster.page.window
+    if dyes and raster.page.colour == "rgb":
+        memory = window.memory if window else {}
+        if memory.setdefault("dyes", planes.are(are_dyes)):
+            planes.split_colours()
     return planes
 
 
@@ -76,6 +74,18 @@ class Applier(applying.Applier):
     def needs_srgb(self, page: Page) -> bool:
         return page.colour == "lab"
 
+    def reach(self, page: Page | None, options: Options) -> int:
+        if not self._maps or options.neighbours is not None:
+            return options.neighbours or 0
+        if page is None:
+            return _VIDEO_NEIGHBOURS
+        return _NEIGHBOURS if series.along(page.axes, range(len(page.pixels))) else 0
+
+    def graph(self, steps: int) -> nn.Module:
+        if self.manifest.architecture.estimator == "blocks":
+            raise TtcError("a version 1 bundle's noise estimator cannot be exported; train it anew")
+        return Graph(self.stack, steps, self.float_scale, spares_clean=self._for_noise)
+
     def _planes(self, raster: Raster, results: int) -> Planes:
         planes = planes_to_denoise(raster, results, spare_flat=self._for_noise, dyes=self._maps)
         if self.manifest.architecture.channels == 1:
@@ -85,14 +95,16 @@ class Applier(applying.Applier):
     def _noises(self, planes: list[Plane], sigma: float | None, tile: int = 640) -> list[Noise | None]:
         """Of planes of one shape."""
         if not self._maps:
-            return [version1.shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.unit)] * len(planes)
+            return [version1.shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.page.unit)] * len(
+                planes
+            )
         if sigma is None:
             return estimated(self.stack, [plane.pixels for plane in planes], tile**2)
-        return [told(self.stack, plane.pixels, sigma / plane.raster.unit) for plane in planes]
+        return [told(self.stack, plane.pixels, sigma / plane.raster.page.unit) for plane in planes]
 
     def _noisy(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
         """All but the constant ones."""
-        noises = self._noises(planes, options.sigma, tile)
+        noises = list(map(steadied, planes, self._noises(planes, options.sigma, tile)))
         for plane, noise in zip(planes, noises, strict=True):
             plane.noise = noise.typical if noise and noise.found else 0.0
         return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
@@ -101,11 +113,12 @@ class Applier(applying.Applier):
         return Mover(self.stack, stops, options, tile, deep=any(plane.pixels.itemsize > 1 for plane in planes))
 
     def _series(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
-        mover, series = self._mover(planes, stops, options, tile), self._noisy(planes, options, tile)
-        if self._maps and len(series) > 1:
-            mover.together(series, options.neighbours or NEIGHBOURS)
+        mover, run = self._mover(planes, stops, options, tile), self._noisy(planes, options, tile)
+        if self._maps and len(run) > 1:
+            page = planes[0].raster.page
+            mover.together(run, self.reach(None if page.window and page.window.is_video else page, options))
             return
-        for plane, noise in series:
+        for plane, noise in run:
             if noise.found:
                 mover.alone([plane], [noise.scale], [noise])
 
@@ -147,7 +160,7 @@ class Applier(applying.Applier):
         for group in self._planes(raster, 0).groups:
             for plane, noise in zip(group, self._noises(group, options.sigma), strict=True):
                 if noise:
-                    deviations = noise.deviations(plane.pixels)[..., None] * raster.unit
+                    deviations = noise.deviations(plane.pixels)[..., None] * page.unit
                     maps[plane.index] = deviations if plane.hidden is None else deviations * ~plane.hidden
         if page.colour != "channels":
             maps = maps.square_().mean(3, keepdim=True).sqrt_()

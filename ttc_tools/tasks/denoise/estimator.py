@@ -17,6 +17,7 @@ from ttc_tools.transport.weights import Weights
 
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
 MULTIPLE = 16  # of the sides of an image that is estimated
+_WIDEST = 300  # units of brightness. It has learned no wider range, and would find no noise in one.
 
 
 class Normalised(NamedTuple):
@@ -45,7 +46,8 @@ def normalised(images: Tensor) -> Normalised:
     ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
     spare = ranked.shape[1] // 100
     low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
-    views = [(light - low).asinh() / 3, (high - light).asinh() / 3, ((light - low) / (high - low + 1)).clamp(-0.5, 3)]
+    views = [gap.clamp(-_WIDEST, _WIDEST).asinh() / 3 for gap in (light - low, high - light)]
+    views.append(((light - low) / (high - low + 1)).clamp(-0.5, 3))
     return Normalised(x, torch.cat(views, 1), centre, unit)
 
 

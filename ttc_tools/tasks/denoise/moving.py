@@ -15,13 +15,14 @@ from ttc_tools.tasks.denoise.neighbours import Frames, merged
 from ttc_tools.tasks.denoise.noise import Noise, estimated, padded
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
+from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.pixels import Scale, joined, with_channels
 from ttc_tools.transport.precision import uses_tf32
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
-_SERIES_SECTION = 2048  # the side of one where planes are merged. It is fixed, since it changes the result.
+_SERIES_SECTION = 1024  # the side of one where planes are merged. It is fixed, since it changes the result.
 _CHANCE = 1.4  # two estimates of one variance can be this far apart
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -88,6 +89,7 @@ class Mover:
         for stop, batch in enumerate(changes):
             for plane, scale, change in zip(planes, scales, batch[..., *section.keep], strict=True):
                 scale.changed(plane.pixels[section.write], change, plane.results[stop][section.write])
+                beat(change.numel())
 
     def alone(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
         """Planes of one shape, as a batch."""
@@ -118,6 +120,8 @@ class Mover:
         for section in self.sections(series[0][0].pixels, _SERIES_SECTION):
             window: dict[int, Frames] = {}
             for index, (plane, noise) in enumerate(series):
+                if not plane.is_wanted:
+                    continue
                 first = max(min(index - reach, len(series) - 2 * reach - 1), 0)
                 near = islice(enumerate(series), first, first + 2 * reach + 1)
                 window = {n: window[n] if n in window else self._frames(*each, section, scale) for n, each in near}

@@ -1,17 +1,17 @@
 """The noise of planes of any size, in bounded memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, WORKING_NOISE, normalised
 from ttc_tools.transport.filters import mirrored
+from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.pixels import Scale, extremes, floats, joined
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import round_up
@@ -51,7 +51,7 @@ class Noise:
 
 def padded(x: Tensor) -> Tensor:
     height, width = x.shape[2:]
-    return mirrored(x, 0, -height % MULTIPLE, 0, -width % MULTIPLE) if height % MULTIPLE or width % MULTIPLE else x
+    return mirrored(x, 0, round_up(height, MULTIPLE) - height, 0, round_up(width, MULTIPLE) - width)
 
 
 def rough_scale(pixels: Tensor) -> Scale | None:
@@ -73,16 +73,21 @@ def told(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
     return Noise(Scale(rough.centre, sigma / WORKING_NOISE), conditions, log_sigma)
 
 
-def _regions(length: int, device: torch.device) -> list[tuple[slice, Tensor]]:
-    """Spans of one size, so that they can be batched, with weights at half size that add up to 1 everywhere."""
-    count = math.ceil(length / _REGION)
-    size = round_up(math.ceil((length + _OVERLAP * (count - 1)) / count), MULTIPLE)
-    starts = [round((length - size) / MULTIPLE * at / max(count - 1, 1)) * MULTIPLE for at in range(count)]
-    spans, at = [slice(start, start + size) for start in starts], torch.arange(1.0, size, 2, device=device)
-    ramp, total = at.minimum(size - at).clamp(max=_OVERLAP), at.new_zeros(length // 2)
-    for span in spans:
-        total[_halved(span)] += ramp
-    return [(span, ramp / total[_halved(span)]) for span in spans]
+def regions(length: int) -> tuple[Tensor, Tensor]:
+    """Spans of one size, so that they can be batched: at half size, their places, and weights that add up to 1."""
+    count = (length + _REGION - 1) // _REGION
+    size = (length + _OVERLAP * (count - 1) + MULTIPLE * count - 1) // (MULTIPLE * count) * MULTIPLE
+    starts = torch.arange(count) * ((length - size) // MULTIPLE) // torch.full((), count - 1).clamp(min=1) * MULTIPLE
+    at = torch.arange(size // 2)
+    places, ramp = starts[:, None] // 2 + at, (2 * at + 1.0).minimum(size - 2 * at - 1.0).clamp(max=_OVERLAP)
+    total = torch.zeros(length // 2).scatter_add(0, places.flatten(), ramp.repeat(count))
+    return places, ramp / total[places]
+
+
+def _spans(length: int, device: torch.device) -> list[tuple[slice, Tensor]]:
+    places, weights = regions(length)
+    spans = (slice(2 * first, 2 * first + 2 * places.shape[1]) for first in places[:, 0].tolist())
+    return list(zip(spans, weights.to(device), strict=True))
 
 
 def measured(stack: Stack, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,30 +103,48 @@ def measured(stack: Stack, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return variance, conditions.where(live[:, None], 0), ranked[:, 3 * ranked.shape[1] // 4].exp().where(live, 0)
 
 
-def _gathered(rough: Scale, variance: Tensor, conditions: Tensor, shares: Tensor, powers: Tensor) -> Noise | None:
-    """From all of a plane's regions. Blown or blank ones have no noise, and say nothing of the rest."""
-    live = [(share, power) for share, power in torch.stack([shares, powers], 1).tolist() if share]
-    if not live:
-        return None
-    typical, weights = math.sqrt(np.mean([power for _, power in live])), shares.clamp(max=2 * FAINTEST)
-    log_sigma = variance.mul_((WORKING_NOISE / typical) ** 2).clamp_(min=1e-10).log_().div_(2)
-    scale = Scale(rough.centre, rough.radius * typical / WORKING_NOISE)
-    found = bool(np.quantile([share for share, _ in live], 0.75) > FAINTEST)
-    return Noise(scale, (weights / weights.sum())[None] @ conditions, log_sigma[None], found)
+def summary(conditions: Tensor, shares: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From (planes, regions, …) to each plane's typical deviation, its conditions, and whether it is worth removing.
+
+    Blown or blank regions have no noise, and say nothing of the rest.
+    """
+    live, weights = (shares > 0).sum(1).clamp(min=1), shares.clamp(max=2 * FAINTEST)[..., None]
+    conditions = (weights * conditions).sum(1) / weights.sum(1).clamp(min=1e-9)
+    return (powers.sum(1) / live).sqrt(), conditions, 4 * (shares > FAINTEST).sum(1) >= live
+
+
+def log_sigma_of(variance: Tensor, typical: Tensor) -> Tensor:
+    """Under the scale at which `typical` is the working noise. `variance` is used up."""
+    return variance.mul_((WORKING_NOISE / typical[:, None, None, None]) ** 2).clamp_(min=1e-10).log_().div_(2)
+
+
+def _estimated(stack: Stack, planes: list[tuple[Tensor, Scale]], pixels: int) -> Iterator[Noise | None]:
+    device = planes[0][0].device
+    height, width = (round_up(side, MULTIPLE) for side in planes[0][0].shape[:2])
+    down, across = _spans(height, device), _spans(width, device)
+    work, count = (
+        list(product(range(len(planes)), down, across)),
+        pixels // (4 * len(down[0][1]) * len(across[0][1])) or 1,
+    )
+    variances, found = torch.zeros(len(planes), 1, height // 2, width // 2, device=device), []
+    for some in (work[start : start + count] for start in range(0, len(work), count)):
+        beat()
+        parts = [planes[at][1].tensor(planes[at][0][rows, columns]) for at, (rows, _), (columns, _) in some]
+        variance, conditions, shares = measured(stack, joined([padded(stack.placed(part)) for part in parts]))
+        for (at, (rows, tall), (columns, wide)), here in zip(some, variance.to(variances), strict=True):
+            variances[at, :, _halved(rows), _halved(columns)].addcmul_(here, torch.outer(tall, wide))
+        found.append((conditions, shares, variance.mean((1, 2, 3))))
+    typical, values, worth = summary(
+        *(torch.cat(each).unflatten(0, (len(planes), -1)) for each in zip(*found, strict=True))
+    )
+    maps = log_sigma_of(variances, typical.to(variances))
+    for at, (size, is_found) in enumerate(zip(typical.tolist(), worth.tolist(), strict=True)):
+        scale = Scale(planes[at][1].centre, planes[at][1].radius * size / WORKING_NOISE)
+        yield Noise(scale, values[at, None], maps[at, None], is_found) if size else None
 
 
 def estimated(stack: Stack, planes: Sequence[Tensor], pixels: int = _REGION**2) -> list[Noise | None]:
     """Of HWC planes of one shape, with None for a constant one. About so many `pixels` are looked at together."""
-    roughs, device = [rough_scale(plane) or Scale(0, 1) for plane in planes], planes[0].device
-    height, width = (round_up(side, MULTIPLE) for side in planes[0].shape[:2])
-    work = list(product(range(len(planes)), _regions(height, device), _regions(width, device)))
-    variances = torch.zeros(len(planes), 1, height // 2, width // 2, device=device)
-    count, found = max(pixels // (4 * len(work[0][1][1]) * len(work[0][2][1])), 1), []
-    for some in (work[start : start + count] for start in range(0, len(work), count)):
-        parts = [roughs[at].tensor(planes[at][rows, columns]) for at, (rows, _), (columns, _) in some]
-        variance, conditions, shares = measured(stack, joined([padded(stack.placed(part)) for part in parts]))
-        for (at, (rows, down), (columns, across)), here in zip(some, variance.to(variances), strict=True):
-            variances[at, :, _halved(rows), _halved(columns)].addcmul_(here, torch.outer(down, across))
-        found.append((conditions, shares, variance.mean((1, 2, 3))))
-    by_plane = (torch.cat(each).chunk(len(planes)) for each in zip(*found, strict=True))
-    return [_gathered(*each) for each in zip(roughs, variances, *by_plane, strict=True)]
+    roughs = [rough_scale(plane) for plane in planes]
+    noises = _estimated(stack, [(plane, rough) for plane, rough in zip(planes, roughs, strict=True) if rough], pixels)
+    return [next(noises) if rough else None for rough in roughs]

@@ -14,11 +14,13 @@ from ttc_tools.planes.planes import Plane, Planes, batches
 from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks import applying
 from ttc_tools.tasks.translate.enlarging import KEPT_DETAIL, enlarged
+from ttc_tools.tasks.translate.graph import Graph
 from ttc_tools.tasks.translate.options import Options
-from ttc_tools.tasks.translate.painting import Painter
+from ttc_tools.tasks.translate.painting import MARGIN, Painter
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.transport.devices import within_memory
-from ttc_tools.transport.filters import resize
+from ttc_tools.transport.filters import priming_noise, resize
+from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.pixels import Scale, joined, with_channels
 
 WORKING_SIDE = 512  # larger pictures get their strokes with this many pixels squared
@@ -67,6 +69,7 @@ def _translate(painter: Painter, planes: list[Plane], scales: list[Scale], stops
             changes = with_channels(change * options.strength, channels)
             for plane, scale, own in zip(planes, scales, changes, strict=True):
                 scale.changed(plane.pixels[band], own, plane.results[stop][band])
+                beat(own.numel())
 
 
 class Applier(applying.Applier):
@@ -83,19 +86,31 @@ class Applier(applying.Applier):
     def needs_srgb(self, page: Page) -> bool:
         return True
 
+    def graph(self, steps: int) -> nn.Module:
+        return Graph(self.stack, steps, self.float_scale)
+
+    def seeded_noise(self, height: int, width: int, seed: int) -> Tensor:
+        canvas = torch.empty(1, self.stack.architecture.channels, height + 2 * MARGIN, width + 2 * MARGIN)
+        return priming_noise(canvas, self.manifest.priming, torch.Generator().manual_seed(seed))
+
     def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
         def paint(clip: list[list[Plane]], tile: int) -> None:
-            painter = Painter(self.stack, self.manifest.priming, options)
+            painter, first = Painter(self.stack, self.manifest.priming, options), clip[0][0]
+            if window := first.raster.page.window:
+                painter = window.memory.setdefault(("painter", first.index[3].start), painter)
             for planes in clip:
                 _translate(painter, planes, [self.checked_scale(plane, options) for plane in planes], stops, tile)
 
+        def moves(group: list[Plane]) -> bool:
+            return len(group) > 1 or group[0].raster.page.window is not None
+
         def paint_stills(tile: int) -> None:
-            for some in batches((group[0] for group in groups if len(group) == 1), tile**2):
+            for some in batches((group[0] for group in groups if not moves(group)), tile**2):
                 paint([some], tile)
 
         taken = [Planes(raster, len(stops)) for raster in rasters]
         groups = [group for planes in taken for group in planes.groups]
-        animations = (partial(paint, [[frame] for frame in group]) for group in groups if len(group) > 1)
+        animations = (partial(paint, [[frame] for frame in group]) for group in groups if moves(group))
         for work in (*animations, paint_stills):
             within_memory(work, options.tile, self.stack.device)
         return [planes.rasters() for planes in taken]

@@ -12,7 +12,7 @@ from ttc_tools.tasks.translate.steadying import Steadier
 from ttc_tools.transport.filters import gaussian_blur, mirrored, priming_noise
 from ttc_tools.transport.stack import Stack
 
-_MARGIN = 8  # the critics' border effects fall in here
+MARGIN = 8  # the critics' border effects fall in here
 _BROAD = 5  # pixels: a change that is wider is one of colour, not a stroke
 _STROKE_COLOUR = 0.35  # is left in the strokes when the photo's colours are kept
 
@@ -45,7 +45,7 @@ class Painter:
 
     def paintings(self, photo: Tensor, stops: Sequence[int], tile: int) -> Iterator[Tensor]:
         """After each number of steps in `stops`, which rise."""
-        margin = 0 if self.stack.architecture.size else _MARGIN  # critics of one size were trained with their borders
+        margin = 0 if self.stack.architecture.size else MARGIN  # critics of one size were trained with their borders
         inner = ..., slice(margin, margin + photo.shape[2]), slice(margin, margin + photo.shape[3])
         canvas = mirrored(in_palette(self.stack, photo), *[margin] * 4)
         ground = photo if self.options.keep_colours else canvas[inner]

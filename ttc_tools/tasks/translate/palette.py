@@ -23,6 +23,18 @@ def _histogram(patches: Tensor) -> tuple[Tensor, Tensor]:
     return counts / len(colours), sums / counts.clamp(min=1)[:, None]
 
 
+def _table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistence: float) -> Tensor:
+    """A colour for each node, from the shares of the source at the nodes and of the target at `colours`."""
+    nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
+    measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
+    affinity = (torch.cdist(nodes @ measure, colours @ measure).double().square() / -blur).exp()
+    ours, theirs, demand = ours.double(), theirs.double(), theirs.double()
+    for _ in range(150):
+        demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -insistence
+    plan = affinity * demand
+    return (plan / plan.sum(1, keepdim=True)).float() @ colours
+
+
 class Palette(Weights):
     def __init__(self) -> None:
         super().__init__()
@@ -30,19 +42,13 @@ class Palette(Weights):
 
     @torch.no_grad()
     def fit(self, source: Tensor, target: Tensor, gentle: bool = False) -> None:
-        """A `gentle` table makes much of rare colours too: skin and red are rare among landscapes, but are there."""
+        """A `gentle` table takes the target's tones but its rare hues too: skin and red are rare among landscapes."""
         ours, (theirs, colours) = _histogram(source)[0], _histogram(target)
         theirs, used = theirs.topk(min(int((theirs > 0).sum()), _MOST_COLOURS))
-        blur, theirs = (_BLUR / 3, F.normalize(theirs**0.3, 1, 0)) if gentle else (_BLUR, theirs)
-        insistence = _INSISTENCE - 0.2 * gentle
-        nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
-        measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
-        affinity = (torch.cdist(nodes @ measure, colours[used] @ measure).double().square() / -blur).exp()
-        ours, theirs, demand = ours.double(), theirs.double(), theirs.double()
-        for _ in range(150):
-            demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -insistence
-        plan = affinity * demand
-        table = (plan / plan.sum(1, keepdim=True)).float() @ colours[used]
+        table = _table(ours, theirs, colours[used], _BLUR, _INSISTENCE)
+        if gentle:
+            near = _table(ours, F.normalize(theirs**0.3, 1, 0), colours[used], _BLUR / 3, _INSISTENCE - 0.2)
+            table = (near + (table - near).mean(1, keepdim=True)).lerp(table, 0.25)
         self["table"].copy_(table.T.reshape(self["table"].shape).half())  # as the bundle will hold it
 
     def forward(self, x: Tensor) -> Tensor:

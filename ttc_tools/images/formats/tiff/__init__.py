@@ -5,10 +5,12 @@ from typing import BinaryIO
 from ttc_tools.images.formats.tiff.encoding import write_new
 from ttc_tools.images.formats.tiff.patching import can_patch, write_patched
 from ttc_tools.images.formats.tiff.reading import read
+from ttc_tools.images.formats.tiff.streaming import write_streamed
 from ttc_tools.images.picture import Destination, Picture
 
 __all__ = ["read", "write"]
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
-    (write_patched if can_patch(picture) else write_new)(file, picture, destination)
+    writer = write_streamed if picture.is_lazy else write_patched if can_patch(picture) else write_new
+    writer(file, picture, destination)

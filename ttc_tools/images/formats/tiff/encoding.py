@@ -1,12 +1,16 @@
 """From pages to a new TIFF, laid out as they came."""
 
 import io
+import json
+import math
+import re
 from typing import Any, BinaryIO
 
 import numpy as np
 import tifffile
 
-from ttc_tools.images.formats.tiff.reading import EXIF_FOLDERS, EXIF_TAGS, PHOTOMETRIC, XMP, reversed_coding
+from ttc_tools.images.formats.tiff.exif import EXIF_FOLDERS, EXIF_TAGS
+from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, reversed_coding
 from ttc_tools.images.picture import ORIENTATION, Destination, Page, Picture
 
 LARGEST_CLASSIC = 3.5e9  # bytes, with room for the directories
@@ -70,12 +74,33 @@ def write_page(writer: Any, pixels: np.ndarray, options: dict[str, Any]) -> None
         writer.write(part, metadata=None, software=False, **options)
 
 
-def is_promoted(page: Page) -> bool:
-    """Whether it holds floats where its file had something else."""
-    return "header" in page.details and page.pixels.dtype == np.float32 != page.details["header"].dtype
+def promoted_type(page: Page) -> np.dtype | None:
+    """The type that it holds, if its file had another."""
+    header = page.details.get("header")
+    plain = header is not None and not page.two_level and "palette" not in page.details
+    return page.pixels.dtype if plain and header and page.pixels.dtype != header.dtype else None
 
 
-def _about(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
+def _described(page: Page) -> dict[str, Any]:
+    """tifffile's options for the axes and the pixel size of a stack from another format. ImageJ's way, if it can be."""
+    sizes = {axis: max(places) + 1 for axis, places in page.axes.items()}
+    samples = page.pixels.shape[3]
+    axes, shape = (
+        "".join(sizes) + "YX" + "S" * (samples > 1),
+        (*sizes.values(), *page.pixels.shape[1 : 3 + (samples > 1)]),
+    )
+    x, y, z, t = (page.spacing.get(axis) for axis in "XYZT")
+    options: dict[str, Any] = {"resolution": (1e4 / x, 1e4 / y), "resolutionunit": "CENTIMETER"} if x and y else {}
+    if math.prod(sizes.values()) != len(page.pixels):
+        return options
+    if re.fullmatch("T?Z?C?YX", axes) and page.axes and page.pixels.dtype.name in ("uint8", "uint16", "float32"):
+        known = {"unit": "um" if x and y else None, "spacing": z, "finterval": t}
+        text = tifffile.imagej_description(shape, axes=axes, **{key: value for key, value in known.items() if value})
+        return {"description": text} | ({"resolution": (1 / x, 1 / y), "resolutionunit": "NONE"} if x and y else {})
+    return options | ({"description": json.dumps({"shape": shape, "axes": axes})} if page.axes else {})
+
+
+def about(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
     """tifffile's options for what says how to read and show the values."""
     tags = [*page.details.get("tags", ())]
     tags += [(ORIENTATION, "H", 1, page.orientation, False)] if page.orientation != 1 else []
@@ -83,13 +108,15 @@ def _about(page: Page, picture: Picture, destination: Destination) -> dict[str, 
     options = {"iccprofile": page.icc, "extratags": tags, "resolution": picture.dpi}
     if header := page.details.get("header"):
         resolution, ome = page.details["resolution"], page.details.get("ome")
-        description = ome.for_output(destination, True, is_promoted(page)) if ome else page.details["layout"]
+        description = ome.for_output(destination, True, promoted_type(page)) if ome else page.details["layout"]
         options |= {
             "resolution": resolution if all(side and all(side) for side in resolution) else None,
             "resolutionunit": header.resolutionunit,
             "subfiletype": header.subfiletype,
             "description": description.encode() or None,
         }
+    elif page.axes or page.spacing:
+        options |= _described(page)
     return options
 
 
@@ -115,7 +142,7 @@ def write_new(file: BinaryIO, picture: Picture, destination: Destination) -> Non
     with tifffile.TiffWriter(plain, bigtiff=big, byteorder=header and header.parent.byteorder, ome=False) as writer:
         for page in pages:
             pixels, options = coded(page, keep_depth=False)
-            write_page(writer, pixels, options | _about(page, picture, destination))
+            write_page(writer, pixels, options | about(page, picture, destination))
     if picture.exif:
         _with_exif(plain, picture.exif, file)
     else:

@@ -8,6 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import quoteattr, unescape
 
+import numpy as np
+
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Destination
 
@@ -105,7 +107,7 @@ class Description:
         root.set("xmlns", namespace)
         return '<?xml version="1.0"?>' + ElementTree.tostring(root, encoding="unicode")
 
-    def for_output(self, destination: Destination, stripped: bool, floats: bool) -> str:
+    def for_output(self, destination: Destination, stripped: bool, dtype: np.dtype | None) -> str:
         """XML that names the outputs: readers follow its links, even out of the file that was opened.
 
         New UUIDs follow from the old ones and the settings, so the files of a set agree, whenever each is written.
@@ -127,8 +129,9 @@ class Description:
             return re.sub(r"""\sUUID\s*=\s*(["']).*?\1""", "", tag[1]) + (f' UUID="{renewed(own)}">' if own else ">")
 
         xml = re.sub(r"(<(?:\w+:)?OME\b[^>]*)>", reopened, self.layout() if stripped else self.xml, count=1)
-        if floats:
-            xml = re.sub(r"""(<(?:\w+:)?Pixels\b[^>]*?\s(?:Pixel)?Type\s*=\s*["'])\w+""", r"\1float", xml)
+        if dtype is not None:
+            name = "float" if dtype.kind == "f" else dtype.name
+            xml = re.sub(r"""(<(?:\w+:)?Pixels\b[^>]*?\s(?:Pixel)?Type\s*=\s*["'])\w+""", rf"\1{name}", xml)
             xml = re.sub(r"""\sSignificantBits\s*=\s*["']\d+["']""", "", xml)
         if self.siblings:
             destination.notes.append(

@@ -17,7 +17,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.images import xmp
 from ttc_tools.images.formats.parts import SIGNATURE, is_kept
 from ttc_tools.images.formats.tiff.directories import SUB_DIRECTORIES, Entry, all_pages, open_tiff, read_directories
-from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, coded, is_promoted, write_page
+from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, coded, promoted_type, write_page
 from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, stamp
 from ttc_tools.images.picture import Destination, Page, Picture
 
@@ -33,7 +33,11 @@ def can_patch(picture: Picture) -> bool:
     if not isinstance(picture.original, Path) or picture.stripped:
         return False
     # Floats, and Deflate in place of JPEG, can outgrow a classic TIFF's offsets.
-    grown = (page for page in picture.pages if is_promoted(page) or page.details["header"].compression in (6, 7))
+    grown = (
+        page
+        for page in picture.pages
+        if promoted_type(page) is not None or page.details["header"].compression in (6, 7)
+    )
     growth = sum(page.pixels.nbytes for page in grown)
     first = picture.pages[0].details
     return not growth or first["header"].parent.is_bigtiff or first["stamp"][0] + growth < LARGEST_CLASSIC
@@ -179,7 +183,8 @@ def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> 
     ]
     in_use = [span for page in pages if page.untouched for spans in _old_spans(page, headers) for span in spans]
     left = [span for (_, _, spans), stay in zip(places, stays, strict=True) if not stay for span in spans if span[1]]
-    copy.release(left, in_use, reuse=not any(map(is_promoted, changed)))  # ImageJ needs its planes in one piece
+    # ImageJ needs its planes in one piece.
+    copy.release(left, in_use, reuse=all(promoted_type(page) is None for page in changed))
     data = plain.getbuffer()
     written = [
         [
@@ -213,7 +218,7 @@ def write_patched(file: BinaryIO, picture: Picture, destination: Destination) ->
     if picture.xmp and (packet := xmp.without(picture.xmp, ["signature"], notes)) != picture.xmp:
         copy.set(start, XMP, _BYTE, packet or b" ", own=True)
     if ome := first.details["ome"]:
-        text = ome.for_output(destination, False, is_promoted(first)).encode() + b"\0"
+        text = ome.for_output(destination, False, promoted_type(first)).encode() + b"\0"
         repeats = [offset for offset, header in headers.items() if header.description == headers[start].description]
         for offset in repeats:
             copy.set(offset, 270, _TEXT, text, own=len(repeats) == 1)

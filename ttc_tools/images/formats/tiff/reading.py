@@ -13,43 +13,35 @@ from PIL import Image
 from ttc_tools.errors import TtcError
 from ttc_tools.images.formats.tiff import ome, stacks
 from ttc_tools.images.formats.tiff.directories import all_pages, open_tiff, read_directories
-from ttc_tools.images.picture import ORIENTATION, Colour, Page, Picture, check_size, check_whole
+from ttc_tools.images.formats.tiff.exif import EXIF_FOLDERS, EXIF_TAGS, exif_at
+from ttc_tools.images.picture import ORIENTATION, Colour, Page, Picture, check_size, check_whole, is_too_large
 
 PHOTOMETRIC = tifffile.PHOTOMETRIC
 XMP, NO_DATA = 700, 42113
-EXIF_TAGS = (271, 272, 306, 315, 33432)  # camera, date, artist and rights
-EXIF_FOLDERS = (34665, 34853)
 _MOSAIC_PERIOD = 33421
 _MEANING = (_MOSAIC_PERIOD, 33422, NO_DATA)  # tags without which the values would be misread
 # Tags about storage, and those whose meaning `Picture` holds.
-_UNDERSTOOD = {*range(254, 267), 273, 274, *range(277, 285), 292, 293, 296, 297, 305, *range(317, 326), 330}
-_UNDERSTOOD |= {*range(338, 342), 347, *range(512, 533), 34675, XMP, *EXIF_TAGS, *EXIF_FOLDERS}
+UNDERSTOOD = {*range(254, 267), 273, 274, *range(277, 285), 292, 293, 296, 297, 305, *range(317, 326), 330}
+UNDERSTOOD |= {*range(338, 342), 347, *range(512, 533), 34675, XMP, *EXIF_TAGS, *EXIF_FOLDERS}
 
 
 def _exif(tiff: Any, path: Path) -> bytes | None:
-    """The camera's tags as the block that other formats hold."""
-    first, whole, block = tiff.pages.first, Image.Exif(), Image.Exif()
-    if not any(code in first.tags for code in (*EXIF_TAGS, *EXIF_FOLDERS)):
-        return None
-    whole.bigtiff, whole.endian = tiff.is_bigtiff, tiff.byteorder
-    with path.open("rb") as file, suppress(Exception):  # tools that copy tags leave pointers to nothing
-        whole.load_from_fp(file, first.offset)
-        block.update({code: whole[code] for code in EXIF_TAGS if code in whole})
-        for code in EXIF_FOLDERS:
-            if code in whole:
-                block[code] = {key: value for key, value in whole.get_ifd(code).items() if key != 40965}  # a pointer
-        return block.tobytes()
-    return None
+    tags = Image.Exif()
+    tags.bigtiff, tags.endian = tiff.is_bigtiff, tiff.byteorder
+    first = tiff.pages.first
+    return (
+        exif_at(path, tags, first.offset) if any(code in first.tags for code in (*EXIF_TAGS, *EXIF_FOLDERS)) else None
+    )
 
 
-def _values(tiff: Any, run: list[Any], planes: int) -> np.ndarray:
-    """(frames, H, W, samples), as stored."""
+def _values(tiff: Any, run: list[Any], planes: int, skipped: int | None) -> np.ndarray:
+    """(frames, H, W, samples), as stored. With `skipped`, only the one plane that follows so many."""
     first = run[0]
     if first.dtype is None or first.dtype.kind not in "buif" or (first.dtype.kind != "f" and first.dtype.itemsize > 4):
         raise TtcError(f"its values are {first.dtype or 'of an unknown type'}, which ttc does not process")
-    pixels = np.empty((len(run) * planes, *first.shape), first.dtype)
+    pixels = np.empty((len(run) * planes if skipped is None else 1, *first.shape), first.dtype)
     if planes > 1:
-        tiff.filehandle.seek(first.dataoffsets[0])
+        tiff.filehandle.seek(first.dataoffsets[0] + (skipped or 0) * first.nbytes)
         tiff.filehandle.read_array(tiff.byteorder + first.dtype.char, pixels.size, out=pixels)
     else:
         for page, frame in zip(run, pixels, strict=True):
@@ -87,9 +79,9 @@ def reversed_coding(page: Page, pixels: np.ndarray) -> np.ndarray:
     return pixels ^ masks if masks.any() else pixels
 
 
-def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Page:
+def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership], skipped: int | None = None) -> Page:
     """Consecutive pages of one kind."""
-    first, values = run[0], _values(tiff, run, members[0].planes)
+    first, values = run[0], _values(tiff, run, members[0].planes, skipped)
     photometric, bits = first.photometric, first.bitspersample
     if photometric == PHOTOMETRIC.YCBCR and first.compression in (6, 7):  # the JPEG decoder gives RGB
         photometric = PHOTOMETRIC.RGB
@@ -123,6 +115,19 @@ def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Pa
     if page.no_data is not None:
         turned.no_data = page.holding(page.no_data).turned(turned.orientation).pixels
     return turned
+
+
+def _lazy_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Page:
+    planes = members[0].planes
+
+    def load(index: int) -> Page:
+        with tiff.filehandle as file:
+            file.open()
+            return _read_run(tiff, [run[index // planes]], [replace(members[0], axes={})], index % planes)
+
+    page = _read_run(tiff, run[:1], members, 0)
+    blank = np.broadcast_to(np.zeros((), page.pixels.dtype), (len(run) * planes, *page.pixels.shape[1:]))
+    return replace(page, pixels=blank, no_data=None, load=load)
 
 
 def _runs(pages: list[Any], members: dict[int, stacks.Membership]) -> list[list[Any]]:
@@ -160,13 +165,16 @@ def read(path: Path, max_megapixels: float) -> Picture:
         check_whole(len(tiff.pages))
         first = tiff.pages.first
         if first.is_dng:
-            raise TtcError("this is camera RAW; develop it to a 16-bit TIFF first")
+            raise TtcError("this is camera RAW; give it the extension .dng")
         description = ome.Description.of(first.description, path)
         found, headers = stacks.memberships(tiff, description), all_pages(tiff)
         members = {page.offset: found.get(page.offset, stacks.Membership(-1)) for page in headers}
-        check_size(
-            sum(page.size // page.samplesperpixel * members[page.offset].planes for page in headers), max_megapixels
-        )
+        sizes = [page.size // page.samplesperpixel * members[page.offset].planes for page in headers]
+        size = sum(page.nbytes * members[page.offset].planes for page in headers)
+        main = [page for page in headers if not (page.is_subifd or page.is_reduced or page.is_mask)]
+        lazy = is_too_large(sum(sizes), size, max_megapixels) and sum(members[page.offset].planes for page in main) > 1
+        lazy = lazy and not any(page.imagedepth > 1 or page.is_mask for page in headers)
+        check_size(max(page.size // page.samplesperpixel for page in main) if lazy else sum(sizes), max_megapixels)
         for page in headers:
             check_whole(
                 all(
@@ -174,12 +182,13 @@ def read(path: Path, max_megapixels: float) -> Picture:
                     for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)
                 )
             )
-        pages = [_read_run(tiff, run, [members[page.offset] for page in run]) for run in _runs(headers, members)]
+        read_run, runs = (_lazy_run, _runs(main, members)) if lazy else (_read_run, _runs(headers, members))
+        pages = [read_run(tiff, run, [members[page.offset] for page in run]) for run in runs]
         _apply_masks(pages)
         pages[0].details |= {"ome": description, "stamp": stamp(path)}
         dpi = first.get_resolution(tifffile.RESUNIT.INCH) if 282 in first.tags and first.resolutionunit > 1 else None
         packet = first.tags.valueof(XMP)
-        codes = {entry.code for directory in directories.values() for entry in directory.entries} - _UNDERSTOOD
+        codes = {entry.code for directory in directories.values() for entry in directory.entries} - UNDERSTOOD
         if not any(
             page.description and (page.is_imagej or page.description != stacks.layout(page)) for page in headers
         ):

@@ -1,0 +1,79 @@
+"""What the panel does in the background. None of it touches the viewer."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from platformdirs import user_data_path
+
+from ttc_tools.model import Model
+from ttc_tools.train import train
+from ttc_tools.training.events import Observer, Progress
+from ttc_tools.transport.heartbeat import listening
+
+_MOST_ADAPTED = 2**27  # samples of a layer
+
+
+class Cancelled(Exception):
+    pass
+
+
+@dataclass
+class Job(Observer):
+    """Shared with the panel, which reads `done` and `said`, and may set `cancelled`."""
+
+    done: float = 0.0
+    said: list[str] = field(default_factory=list)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    def note(self, message: str) -> None:
+        self.said.append(message)
+
+    def progress(self, progress: Progress) -> None:
+        self.check()
+        self.done = progress.done
+
+    def following(self, samples: int) -> Callable[[int], None]:
+        def listener(finished: int) -> None:
+            self.check()
+            self.done = min(self.done + finished / samples, 1)
+
+        return listener
+
+
+def processed(
+    job: Job, model: Model, data: Any, axes: str, options: dict[str, Any], extras: tuple[str, ...] = ()
+) -> dict[str, np.ndarray]:
+    """The "result", and those of "residual" and "noise" that `extras` names."""
+    image = np.asarray(data)
+    with listening(job.following(max(image.size, 1))):
+        made = {"result": model.apply(image, axes=axes, **options)}
+        if "residual" in extras:
+            made["residual"] = np.subtract(image, made["result"], dtype=np.result_type(image, np.float32))
+        if "noise" in extras:
+            made["noise"] = np.asarray(model.noise_map(image, axes))
+    return made
+
+
+def adapted(job: Job, data: Any, axes: str, device: str, **settings: Any) -> Path:
+    """The bundle that the layer alone teaches, in the user's data folder."""
+    if axes[0] not in "YX":
+        data = data[: max(_MOST_ADAPTED * data.shape[0] // int(np.prod(data.shape)), 1)]
+    order = "".join(axis for axis in "TZCYXS" if axis in axes)
+    image = np.asarray(data).transpose([axes.index(axis) for axis in order])
+    output = user_data_path("ttc") / "adapted" / f"{time.strftime('%Y-%m-%d-%H%M%S')}.safetensors"
+    with tempfile.TemporaryDirectory() as folder:
+        source, colour = Path(folder, "layer.tif"), "rgb" if "S" in axes else "minisblack"
+        tifffile.imwrite(source, image, photometric=colour, metadata={"axes": order})
+        train(source, device=device, observer=job, **settings).save(output)
+    return output

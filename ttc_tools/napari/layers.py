@@ -1,0 +1,59 @@
+"""From napari's layers to arrays with named axes, and to new layers in the same place."""
+
+from typing import Any
+
+import numpy as np
+
+from ttc_tools.errors import TtcError
+
+_MOST_PREVIEWED = 768  # pixels a side: more would not keep up with a slider
+_GUESSES = {0: "", 1: "Z", 2: "TZ", 3: "TZC"}
+_LETTERS = {"t": "T", "time": "T", "z": "Z", "depth": "Z", "c": "C", "channel": "C", "y": "Y", "x": "X"}
+_PLACE = ("scale", "translate", "rotate", "shear", "affine", "axis_labels", "units")
+_LOOK = ("colormap", "contrast_limits", "gamma", "blending", "opacity")
+
+View = tuple[int | slice, ...]  # part of one plane of a layer
+
+
+def whole(layer: Any) -> Any:
+    """An array, or a lazy one."""
+    return layer.data[0] if layer.multiscale else layer.data
+
+
+def guessed_axes(viewer: Any, layer: Any) -> str:
+    """From the layer's labels or the viewer's, and else as microscopes mostly order them."""
+    for labels in (layer.axis_labels, viewer.dims.axis_labels[-layer.ndim :]):
+        letters = "".join(_LETTERS.get(str(label).lower(), "") for label in labels)
+        if len(set(letters)) == layer.ndim:
+            return letters + "S" * layer.rgb
+    return _GUESSES.get(layer.ndim - 2, "") + "YX" + "S" * layer.rgb
+
+
+def visible(viewer: Any, layer: Any, axes: str) -> View:
+    """The middle of what is on screen, at full size, in the plane that the sliders choose."""
+    sizes = whole(layer).shape[: layer.ndim]
+    if len(axes) != len(whole(layer).shape):
+        raise TtcError(f"axes must name each of the layer's {len(whole(layer).shape)} dimensions")
+    point = np.rint(layer.world_to_data(viewer.dims.point[-layer.ndim :])).astype(int)
+    factors = layer.downsample_factors[layer.data_level] if layer.multiscale else np.ones(layer.ndim)
+    corners, index = np.rint(layer.corner_pixels * factors).astype(int), list[int | slice]()
+    for axis, size, at, low, high in zip(axes, sizes, point, *corners, strict=False):
+        low, high = (low, min(high + 1, size)) if high > low else (0, size)
+        low += max(high - low - _MOST_PREVIEWED, 0) // 2
+        spans = slice(int(low), int(min(high, low + _MOST_PREVIEWED)))
+        index.append(spans if axis in "YX" else int(np.clip(at, 0, size - 1)))
+    return tuple(index)
+
+
+def like(layer: Any, looks: bool = True) -> dict[str, Any]:
+    """Options for a new layer that lies on this one."""
+    options = {name: getattr(layer, name) for name in (*_PLACE, *(_LOOK if looks else ()))}
+    return options | {"affine": layer.affine.affine_matrix.copy(), "rgb": layer.rgb and looks}
+
+
+def over(layer: Any, view: View) -> dict[str, Any]:
+    """The same for a layer that holds only `view`, with all its dimensions."""
+    start = np.array([part.start if isinstance(part, slice) else part for part in view])
+    moved = layer.data_to_world(start)
+    inverse = np.linalg.inv(layer.affine.affine_matrix)
+    return like(layer) | {"translate": (inverse @ [*moved, 1])[:-1]}

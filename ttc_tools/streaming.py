@@ -1,0 +1,60 @@
+"""Clips, and stacks that are too large to hold: a few frames at a time, each with the neighbours that it needs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from ttc_tools.images import series
+from ttc_tools.images.picture import Page, Window, in_one
+
+_WINDOW_BYTES = 2**26
+
+Render = Callable[[Page], Page]
+
+
+def by_windows(frames: Iterable[Page], reach: int, render: Render, is_video: bool = False) -> Iterator[Page]:
+    """Each frame's result, as it would be if all were rendered together. `reach` frames on each side help it."""
+    held: list[Page] = []
+    window = Window(range(0), is_video)
+
+    def results(wanted: range) -> Iterator[Page]:
+        result = render(replace(in_one(held), window=replace(window, wanted=wanted)))
+        for index in wanted:
+            told = result if index == wanted.start else replace(result, notes=(), noise=())
+            yield replace(told.holding(result.pixels[index : index + 1]), window=None)
+
+    start = 0
+    for frame in frames:
+        held.append(frame)
+        enough = max(min(_WINDOW_BYTES // frame.pixels.nbytes, 256), 2 * reach, 1)
+        if len(held) >= start + enough + reach:
+            yield from results(range(start, len(held) - reach))
+            # The last frame's helpers are all before it.
+            held, start = (held[-2 * reach - 1 :], reach + 1) if reach else ([], 0)
+    if len(held) > start:
+        yield from results(range(start, len(held)))
+
+
+def spooled(page: Page, reach: int, render: Render, spool: IO[bytes], done: Callable[[float], None]) -> Page:
+    """The result for a lazy page, held in `spool`: its frames are made along time or depth, not in the file's order."""
+    assert page.load is not None
+    offsets, kinds, notes, noise = dict[int, int](), dict[np.dtype, Page](), dict[str, None](), list[float]()
+    for frames in page.channels():
+        for run in series.runs(page.axes, frames, unnamed=True) if reach else [frames]:
+            for index, result in zip(run, by_windows(map(page.frame, run), reach, render), strict=True):
+                offsets[index] = spool.tell()
+                np.save(spool, result.pixels)
+                kinds[result.pixels.dtype] = result.holding(result.pixels[:, :0].copy())
+                notes, noise = notes | dict.fromkeys(result.notes), [*noise, *result.noise]
+                done(len(offsets) / len(page.pixels))
+    dtype = max(kinds, key=lambda kind: kind.kind == "f")  # if any frame needs floats, all get them
+
+    def load(index: int) -> Page:
+        spool.seek(offsets[index])
+        return Page(np.load(spool).astype(dtype, copy=False), page.colour)
+
+    blank = np.broadcast_to(np.zeros((), dtype), page.pixels.shape)
+    whole = replace(kinds[dtype], pixels=blank, axes=page.axes, no_data=None, load=load)
+    return replace(whole, notes=tuple(notes), noise=tuple(noise))

@@ -1,0 +1,26 @@
+"""A style as one function of a batch and its seeded noise, for export. It paints at the size that it is given."""
+
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from ttc_tools.tasks.translate.painting import MARGIN, in_palette
+from ttc_tools.transport.filters import mirrored
+from ttc_tools.transport.pixels import Scale
+from ttc_tools.transport.stack import Stack
+
+
+class Graph(nn.Module):
+    def __init__(self, stack: Stack, steps: int, scale: Scale) -> None:
+        super().__init__()
+        self.stack, self._steps, self._scale = stack, steps, scale
+
+    def examples(self) -> dict[str, Tensor]:
+        channels = self.stack.architecture.channels
+        return {"image": torch.zeros(2, channels, 99, 141), "noise": torch.zeros(2, channels, 115, 157)}
+
+    def forward(self, image: Tensor, noise: Tensor) -> Tensor:
+        canvas = mirrored(in_palette(self.stack, (image - self._scale.centre) / self._scale.radius), *[MARGIN] * 4)
+        *_, painting = canvas, *islice(self.stack.path(canvas + noise), self._steps)
+        return painting[..., MARGIN:-MARGIN, MARGIN:-MARGIN] * self._scale.radius + self._scale.centre
