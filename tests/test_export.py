@@ -57,7 +57,7 @@ def test_a_missing_extra_is_named(module, extra, name, start, refused, monkeypat
     import sys
 
     Path(name).write_bytes(start)
-    for each in (module, "onnxscript"):
+    for each in (module, "onnx"):
         monkeypatch.setitem(sys.modules, each, None)
     refused(f'pip install "ttc-tools[{extra}]"', "denoise", name)
     refused('pip install "ttc-tools[onnx]"', "export", "denoise", "a.onnx")

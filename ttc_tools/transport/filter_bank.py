@@ -100,7 +100,7 @@ class FilterBankCritic(Critic, Weights):
     def _is_frozen(self) -> bool:
         """If so, what was worked out from the weights is kept until they change or move."""
         parameters = [parameter for parameter in self._parameters.values() if parameter is not None]
-        if torch.compiler.is_exporting() or any(parameter.requires_grad for parameter in parameters):
+        if any(parameter.requires_grad for parameter in parameters):
             return False
         state: list[object] = [(each.data_ptr(), each._version, each.dtype, each.device) for each in parameters]
         if state != self._state:
@@ -108,7 +108,7 @@ class FilterBankCritic(Critic, Weights):
         return True
 
     def _kernels(self, x: Tensor) -> list[Kernels]:
-        key = x.shape[1], hidden_type(x)
+        key = int(x.shape[1]), hidden_type(x)
         if not self._is_frozen():
             return kernels_of(self, self.architecture, *key)
         if key not in self._kept:

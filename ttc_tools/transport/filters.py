@@ -38,9 +38,9 @@ def resize(x: Tensor, height: int, width: int) -> Tensor:
 def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     """Pad by reflection, however small the image."""
     for axis, before, after in ((-2, top, bottom), (-1, left, right)):
-        if torch.compiler.is_exporting():  # the sizes are unknown
+        if torch.jit.is_tracing():  # the sizes are unknown
             length = x.shape[axis]
-            at = torch.arange(-before, length + after) % torch.full((), 2 * length)
+            at = (torch.arange(before + length + after) + before * (2 * length - 1)) % (2 * length)
             x = x.index_select(axis, at.minimum(2 * length - 1 - at))
             continue
         while before or after:

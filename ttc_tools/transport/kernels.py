@@ -37,7 +37,8 @@ def laid_out(kernel: Tensor) -> Tensor:
 
 def on_cells(kernel: Tensor, channels: int) -> Tensor:
     """A kernel of stride 2 that sees the image. On grey, a colour kernel is the sum of its three parts."""
-    return laid_out(cells(kernel if kernel.shape[1] == channels else kernel.sum(1, keepdim=True)))
+    joined = cells(kernel if kernel.shape[1] == channels else kernel.sum(1, keepdim=True))
+    return laid_out(joined.reshape([*map(int, joined.shape)]))  # a trace must know a kernel's shape
 
 
 def _widened(kernel: Tensor) -> Tensor:

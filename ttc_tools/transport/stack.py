@@ -79,7 +79,7 @@ class Stack(nn.Module):
             round_up(top + height, form.stride) - top - height,
             round_up(left + width, form.stride) - left - width,
         )
-        if (torch.compiler.is_exporting() and form.smooth_strides) or top or left or bottom or right:
+        if (torch.jit.is_tracing() and form.smooth_strides) or top or left or bottom or right:
             x = F.pad(x, [left, right, top, bottom], mode="replicate")
         if tile is None or x.shape[2] * x.shape[3] <= tile**2 or not isinstance(critic, FilterBankCritic):
             moved = torch.add(x, critic.gradient(x, conditions), alpha=-self.step_sizes[index])

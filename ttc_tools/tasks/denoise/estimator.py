@@ -34,6 +34,11 @@ def _grey(x: Tensor) -> Tensor:
     return reduce(torch.add, x.split(1, 1)) / x.shape[1]
 
 
+def _asinh(x: Tensor) -> Tensor:
+    """torch's own cannot be exported."""
+    return x.sign() * (x.abs() + (x.square() + 1).sqrt()).log()
+
+
 def normalised(images: Tensor) -> Normalised:
     centre = images.mean((1, 2, 3), keepdim=True)
     x = images - centre
@@ -46,7 +51,8 @@ def normalised(images: Tensor) -> Normalised:
     ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
     spare = ranked.shape[1] // 100
     low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
-    views = [gap.clamp(-_WIDEST, _WIDEST).asinh() / 3 for gap in (light - low, high - light)]
+    most = (_WIDEST**2 / (high - low + 1)).clamp(_WIDEST / 5, _WIDEST)
+    views = [_asinh(gap.minimum(most).maximum(-most)) / 3 for gap in (light - low, high - light)]
     views.append(((light - low) / (high - low + 1)).clamp(-0.5, 3))
     return Normalised(x, torch.cat(views, 1), centre, unit)
 
@@ -93,26 +99,31 @@ class MapEstimator(Weights):
     def _dense(self, name: str, values: Tensor) -> Tensor:
         return F.linear(values, self[f"weight_{name}"].flatten(1), self[f"bias_{name}"])
 
-    def _energies(self, level: int, image: Tensor, pooled: bool = False) -> Tensor:
+    def _energies(self, level: int, image: Tensor, most: Tensor, pooled: bool = False) -> Tensor:
         filters = on_cells(zero_mean(self[f"filters{level}"]) * 2**level, image.shape[1])
         energy = filtered(cells(edged(image, BANK_PADDING)), filters, exact=True).square()
-        return ((halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]).log() / 3
+        return ((halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]).log().minimum(
+            most
+        ) / 3
 
     def _shared(self, turn: int, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """What each place reads from the slots, and the summary of the image that they were filled from."""
         bounded = _bounded(hidden)
         gather, read = self._convolved(f"score{turn}", bounded).flatten(2).chunk(2, 1)
-        summary = F.silu(self._dense(f"mix{turn}", (gather.softmax(2) @ bounded.flatten(2).mT).flatten(1)))
-        slots = self._dense(f"back{turn}", summary).unflatten(1, (SLOTS, -1))
-        return (read.softmax(1).mT @ slots).mT.unflatten(2, hidden.shape[2:]), summary
+        summary = F.silu(self._dense(f"mix{turn}", (gather.softmax(2) @ bounded.flatten(2).transpose(1, 2)).flatten(1)))
+        slots = self._dense(f"back{turn}", summary).reshape(summary.shape[0], SLOTS, -1)
+        return (read.softmax(1).transpose(1, 2) @ slots).transpose(1, 2).reshape(hidden.shape), summary
 
     def forward(self, x: Tensor, brightness: Tensor) -> tuple[Tensor, Tensor]:
         """From the first two parts of `Normalised` to log σ in that unit, at half size, and the conditions."""
         x, brightness = (each.contiguous(memory_format=torch.channels_last) for each in (x, brightness))
         half = halved(x)
-        fine = torch.cat([self._energies(0, x, pooled=True), self._energies(1, half), halved(brightness)], 1)
+        most = 10 + 90 * (half.abs().amax((1, 2, 3), keepdim=True) < 2 * _WIDEST).to(x)  # of a log energy
+        fine = torch.cat(
+            [self._energies(0, x, most, pooled=True), self._energies(1, half, most), halved(brightness)], 1
+        )
         hidden = self._convolved("down", F.silu(self._convolved("in", fine)), 2)
-        hidden = hidden + self._convolved("coarse", self._energies(2, halved(half)))
+        hidden = hidden + self._convolved("coarse", self._energies(2, halved(half), most))
         for block in range(4):
             hidden = hidden + self._convolved(
                 f"close{block}", F.silu(self._convolved(f"open{block}", _bounded(hidden)))

@@ -27,8 +27,7 @@ class Graph(nn.Module):
         self.stack, self._steps, self._scale, self._spares_clean = stack, steps, scale, spares_clean
 
     def examples(self) -> dict[str, Tensor]:
-        """Sizes for which no shortcut is taken."""
-        return {"image": torch.zeros(2, self.stack.architecture.channels, 1301, 2003)}
+        return {"image": torch.zeros(2, self.stack.architecture.channels, 35, 53)}
 
     def _change(self, x: Tensor, conditions: Conditions | None) -> Tensor:
         *_, moved = x, *islice(self.stack.path(x, conditions), self._steps)
@@ -43,9 +42,10 @@ class Graph(nn.Module):
         cut = cut.reshape(count, channels, down, 2 * high, across, 2 * broad).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
         variance, conditions, shares = measured(self.stack, cut)
         laid = variance.reshape(count, down, across, high, broad).transpose(2, 3).flatten(3).flatten(1, 2)
-        whole = _spreading(rows, tall, height // 2).T @ laid @ _spreading(columns, wide, width // 2)
+        whole = _spreading(rows, tall, height // 2).t() @ laid @ _spreading(columns, wide, width // 2)
         by_image = (
-            each.unflatten(0, (count, down * across)) for each in (conditions, shares, variance.mean((1, 2, 3)))
+            each.reshape(count, down * across, *each.shape[1:])
+            for each in (conditions, shares, variance.mean((1, 2, 3)))
         )
         return whole[:, None], *summary(*by_image)
 

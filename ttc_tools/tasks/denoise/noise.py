@@ -77,7 +77,8 @@ def regions(length: int) -> tuple[Tensor, Tensor]:
     """Spans of one size, so that they can be batched: at half size, their places, and weights that add up to 1."""
     count = (length + _REGION - 1) // _REGION
     size = (length + _OVERLAP * (count - 1) + MULTIPLE * count - 1) // (MULTIPLE * count) * MULTIPLE
-    starts = torch.arange(count) * ((length - size) // MULTIPLE) // torch.full((), count - 1).clamp(min=1) * MULTIPLE
+    gaps = count - 1 + 1 // count  # at least 1, with no branch that a trace would fix
+    starts = torch.arange(count) * ((length - size) // MULTIPLE) // gaps * MULTIPLE
     at = torch.arange(size // 2)
     places, ramp = starts[:, None] // 2 + at, (2 * at + 1.0).minimum(size - 2 * at - 1.0).clamp(max=_OVERLAP)
     total = torch.zeros(length // 2).scatter_add(0, places.flatten(), ramp.repeat(count))
