@@ -1,5 +1,6 @@
 """The arrays and tensors that Python callers hand over, as rasters, and results in the form that each came in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ class GivenImage:
             dtype = np.dtype(str(pixels.dtype).removeprefix("torch."))
         else:
             dtype = self._image.dtype
-        blank = np.broadcast_to(np.zeros((), dtype), (np.prod(shape[1:4]), *shape[4:]))
+        blank = np.broadcast_to(np.zeros((), dtype), (math.prod(shape[1:4]), *shape[4:]))
         page = page_of(blank[0]).holding(blank)
         page.axes = {axis: places for axis, places in axes_of("TZC", shape[1:4]).items() if axis in self._axes}
         pixels = pixels if isinstance(image, Tensor) else as_tensor(self._image)

@@ -43,10 +43,12 @@ def test_the_preview_follows_the_sliders_and_the_view(viewer, panel, denoiser):
         preview = next((layer.data[0] for layer in viewer.layers if layer.name == "ttc preview"), np.zeros(0))
         return preview.shape == expected.shape and np.allclose(preview, expected, atol=0.01)
 
+    viewer.camera.zoom /= 4
     viewer.dims.set_current_step(0, 2)
     panel.strength.value, panel.steps.value = 0.5, 2
-    wait(lambda: shows(denoiser.apply(STACK[2], 2, strength=0.5)))
-    viewer.camera.zoom *= 4
+    expected = denoiser.apply(STACK[2], 2, strength=0.5)
+    wait(lambda: shows(expected))
+    viewer.camera.zoom *= 16
     wait(lambda: viewer.layers["ttc preview"].data.shape[2] < 100)
     preview = viewer.layers["ttc preview"]
     frame, top, left = np.rint(viewer.layers[0].world_to_data(preview.data_to_world((0, 0, 0)))).astype(int)

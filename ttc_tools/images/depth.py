@@ -1,13 +1,14 @@
 """Giving a result another depth than its input's."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Page, Picture
 
-DEPTHS: dict[str, type[np.number]] = {"8": np.uint8, "16": np.uint16, "float": np.float32}
+DEPTHS: dict[str, Any] = {"8": np.uint8, "16": np.uint16, "float": np.float32}
 _HOLDERS = {"16": ("TIFF", "PNG", "FITS", "MRC"), "float": ("TIFF", "FITS", "MRC")}
 
 

@@ -56,4 +56,4 @@ def over(layer: Any, view: View) -> dict[str, Any]:
     start = np.array([part.start if isinstance(part, slice) else part for part in view])
     moved = layer.data_to_world(start)
     inverse = np.linalg.inv(layer.affine.affine_matrix)
-    return like(layer) | {"translate": (inverse @ [*moved, 1])[:-1]}
+    return like(layer) | {"translate": (inverse @ [*moved, 1])[:-1], "blending": "translucent_no_depth"}

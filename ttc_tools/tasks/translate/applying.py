@@ -111,7 +111,7 @@ class Applier(applying.Applier):
         taken = [Planes(raster, len(stops)) for raster in rasters]
         groups = [group for planes in taken for group in planes.groups]
         animations = (partial(paint, [[frame] for frame in group]) for group in groups if moves(group))
-        for work in (*animations, paint_stills):
+        for work in (*animations, partial(paint_stills)):
             within_memory(work, options.tile, self.stack.device)
         return [planes.rasters() for planes in taken]
 
