@@ -1,8 +1,10 @@
-"""Check a GPU against the CPU, then time applying and training on it. Needs no data, and about two minutes."""
+"""Check a GPU against the CPU, then time applying and training on it. Needs no data, and about five minutes."""
 
+import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +14,59 @@ from PIL import Image
 from timing import noisy_photo, race, show
 
 import ttc_tools
+from ttc_tools.images.files import read_picture, write_picture
 from ttc_tools.training.events import Observer
 from ttc_tools.transport.devices import pick_device
 
 device = pick_device(sys.argv[1] if len(sys.argv) > 1 else "auto")
 print(torch.cuda.get_device_name(device) if device.type == "cuda" else device, "torch", torch.__version__)
 
-models = {}
-image = noisy_photo(256, 320) / 255
-for name in ("denoise", "monet", "mnist"):
-    models[name] = ttc_tools.load(name, device)
-    both = (models[name], ttc_tools.load(name, "cpu"))
-    ours, theirs = (model.sample(32).numpy() if name == "mnist" else model.apply(image) for model in both)
-    gap = 255 * np.sqrt(np.mean((ours - theirs) ** 2))
-    print(f"{name}: differs from the CPU by {gap:.5f}/255 (root mean square)")
-    if not gap < 0.5:
-        sys.exit("The GPU's result is wrong.")
+models = {name: ttc_tools.load(name, device) for name in ("denoise", "monet", "mnist")}
+WAYS = {"ttc": ("auto", "0"), "ttc with graphs": ("auto", "1"), "ttc mixed, with graphs": ("mixed", "1")}
 
-large, small = noisy_photo(3000, 4000), noisy_photo(256, 256)
-ffdnet, cyclegan = peers.runner(peers.ffdnet(), large, device, 2048), peers.runner(peers.cyclegan(), small, device)
-show("denoise 12 MP", race({"ttc": lambda: models["denoise"].apply(large), "FFDNet": ffdnet}, 5))
-show("translate 256²", race({"ttc": lambda: models["monet"].apply(small), "CycleGAN": cyclegan}, 5))
-show("translate 12 MP", race({"ttc": lambda: models["monet"].apply(large)}))
+
+def applied(name, image, way):
+    precision, os.environ["TTC_CUDA_GRAPHS"] = WAYS[way]
+    return models[name].apply(image, precision=precision)
+
+
+def each_way(name, image):
+    return {way: lambda way=way: applied(name, image, way) for way in WAYS}
+
+
+faint = np.where(np.arange(320) < 160, 500, 60000)[:, None] + noisy_photo(256, 320)
+for name, image in (("denoise", noisy_photo(256, 320) / 255), ("denoise", faint / 255), ("monet", noisy_photo(256, 320) / 255)):
+    expected = ttc_tools.load(name, "cpu").apply(image, precision="full")
+    for way in WAYS:
+        *_, result = (applied(name, image, way) for _ in range(4))  # the last ones are replays
+        gap = 255 * np.sqrt(np.mean((result - expected) ** 2))
+        print(f"{name}, {way}: differs from the CPU by {gap:.4f} levels (root mean square)")
+        if not gap < 0.5:
+            sys.exit("The GPU's result is wrong.")
+
+large, half = noisy_photo(3000, 4000), torch.float32 if device.type == "cpu" else torch.float16
+batch = np.stack(np.split(noisy_photo(256, 4096), 16, axis=1))
+torch.backends.cudnn.benchmark = True  # for the peers
+ffdnet = peers.runner(peers.ffdnet(), large, device, 4096, half)
+show("denoise 12 MP, host to host", race(each_way("denoise", large) | {"FFDNet": ffdnet}, 9))
+cyclegan = peers.runner(peers.cyclegan(), batch, device, dtype=half)
+small = torch.from_numpy(batch).permute(0, 3, 1, 2)
+show("translate 16 × 256², host to host", race(each_way("monet", small) | {"CycleGAN": cyclegan}, 9))
+show("translate 12 MP", race(each_way("monet", large)))
+os.environ["TTC_CUDA_GRAPHS"] = "0"
 show("generate 1,000", race({"ttc": lambda: models["mnist"].sample(1000)}))
+
+with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
+    os.environ["XDG_CACHE_HOME"], files = name, [Path(name, f"{index}.jpg") for index in range(200)]
+    list(pool.map(lambda file: Image.fromarray(large).save(file, quality=90), files))
+
+    def recoded(file):
+        picture = read_picture(file)
+        write_picture(Path(name, "coded", file.name), picture)
+
+    contenders = {"decoding and encoding": lambda: list(pool.map(recoded, files))}
+    contenders["ttc"] = lambda: ttc_tools.process(models["denoise"], files, Path(name, "out"))
+    show("200 JPEGs of 12 MP", race(contenders, 1))
 
 if device.type == "cuda":
     torch.cuda.empty_cache()

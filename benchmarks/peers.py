@@ -48,13 +48,13 @@ def cyclegan():
     )
 
 
-def runner(network, image, device="cpu", side=512):
-    """A function that runs the network over an HWC image, in pieces that suit the cache and do not even overlap."""
-    network = network.eval().to(device, memory_format=torch.channels_last)
+def runner(network, image, device="cpu", side=512, dtype=torch.float32):
+    """A function that runs the network over HWC or NHWC images, in pieces that suit the cache and do not even overlap."""
+    network = network.eval().to(device, dtype, memory_format=torch.channels_last)
 
     @torch.no_grad()
     def run():
-        x = torch.from_numpy(image).to(device).permute(2, 0, 1)[None] / 255
+        x = torch.from_numpy(image).to(device).reshape(-1, *image.shape[-3:]).permute(0, 3, 1, 2).to(dtype) / 255
         for rows in x.split(side, 2):
             for piece in rows.split(side, 3):
                 (network(piece.contiguous(memory_format=torch.channels_last)) * 255).byte().cpu()

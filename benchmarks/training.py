@@ -50,15 +50,15 @@ def baseline(name):
     return {"input, TTC, adversarial regularisation": scores}
 
 
-def monet(name):
-    model = trained(name, data / "photos/train", data / "monet")
-    return evaluate_folders(model, data / "photos/test", data / "monet", [30]).rows
+def vangogh(name):
+    model = trained(name, data / "photos/train", data / "vangogh", minutes=6)
+    return evaluate_folders(model, data / "photos/test", data / "vangogh").rows
 
 
 CASES = {
     "plain": plain,
     "baseline": baseline,
-    "monet": monet,
+    "vangogh": vangogh,
 }
 
 parser = arguments(__doc__, CASES)

@@ -95,6 +95,9 @@ def review_denoiser(
         reason = "The target's pictures are too plain to learn from" if narrow else "Training did not improve on it"
         note(f"The starting bundle is kept. {reason}.")
         recipe.revert(run)
+    elif recipe.base and estimated and trials[0].decibels(_RESULT) < trials[0].decibels(_START) + _DOUBT:
+        note(f"The starting bundle is kept. An estimated gain of under {_DOUBT} dB is as often a loss.")
+        recipe.revert(run)
     elif not recipe.base:
         if not trials[0].beats(_RESULT, _INPUT):
             raise TtcError("the result makes images worse; try more --minutes")
