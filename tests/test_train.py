@@ -42,7 +42,7 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
         device="cpu",
         steps=2,
         iterations=10,
-        refine_iterations=60,
+        refine_iterations=120,
         crop_size=32,
     )
     assert model.manifest.phases == ("harvest", "transport", "refine")

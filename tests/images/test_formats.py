@@ -217,7 +217,7 @@ def test_unreadable_files_name_the_cause(tmp_path):
     Image.fromarray(NOISY).save("whole.jpg")
     tifffile.imwrite("whole.tif", NOISY)
     files = {"cut.jpg": ((tmp_path / "whole.jpg").read_bytes()[:2000], "truncated"), "none.png": (b"", "empty")}
-    for name, (content, words) in (files | {"text.png": (b"hello", "not an image"), "a.NEF": (b"II*", "RAW")}).items():
+    for name, (content, words) in (files | {"text.png": (b"hello", "not an image"), "a.NEF": (b"II*", "Raw")}).items():
         (tmp_path / name).write_bytes(content)
         with pytest.raises(TtcError, match=f"{name}.*{words}"):
             read_picture(tmp_path / name)

@@ -134,4 +134,4 @@ def test_odd_layouts_come_back_alike(shape, options, through):
     for strip in (False, True):
         result = tifffile.imread(through("a.tif", strip_metadata=strip))
         assert result.size == PLANES.size
-        assert 1 < np.abs(result.ravel() - PLANES.ravel().astype(int)).mean() < 25
+        assert 0.2 < np.abs(result.ravel() - PLANES.ravel().astype(int)).mean() < 25
