@@ -12,11 +12,11 @@ from typing import Any, Literal
 from ttc_tools import __version__, record, workers
 from ttc_tools.atomic import Location, check_writable, scratch_beside
 from ttc_tools.errors import TtcError, reason
-from ttc_tools.images import figures
+from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.depth import checked_depth, holds
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import ONLY_READ, is_video_name
-from ttc_tools.images.picture import MAX_MEGAPIXELS, Page, Picture
+from ttc_tools.images.picture import Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.plan import Plan, make_plan
 from ttc_tools.rendering import Renderer

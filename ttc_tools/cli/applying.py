@@ -16,6 +16,7 @@ from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model, open_style
 from ttc_tools.cli.output import progress, result, say
 from ttc_tools.errors import TtcError
+from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.tasks import Task, image_tasks
 
 if TYPE_CHECKING:
@@ -70,7 +71,9 @@ def command(task: Task | None) -> Callable[..., None]:
         ] = None,
         strip_metadata: Annotated[bool, Option("--strip-metadata", help="Drop location, EXIF, XMP and text.")] = False,
         overwrite: options.Overwrite = False,
-        max_megapixels: Annotated[float, Option(help="Refuse images, or planes of a stack, larger than this.")] = 500,
+        max_megapixels: Annotated[
+            float, Option(help="Refuse images, or planes of a stack, larger than this.")
+        ] = MAX_MEGAPIXELS,
         device: options.Device = "auto",
         **own: Any,
     ) -> None:

@@ -8,9 +8,10 @@ from types import ModuleType
 
 from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError, reason
+from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.images.converting import converted
 from ttc_tools.images.folders import FORMATS, ONLY_READ
-from ttc_tools.images.picture import MAX_MEGAPIXELS, Destination, Picture, check_size, in_one
+from ttc_tools.images.picture import Destination, Picture, check_size, in_one
 
 _OPENINGS = {
     "JPEG": rb"\xff\xd8",

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from ttc_tools.errors import TtcError
+from ttc_tools.images import MAX_MEGAPIXELS
 
-MAX_MEGAPIXELS = 500.0
 _MOST_HELD = 10**9  # bytes of a stack
 ORIENTATION = 274  # the EXIF and TIFF tag
 

@@ -11,7 +11,7 @@ from ttc_tools.bundles.manifest import Architecture
 from ttc_tools.transport import graphs
 from ttc_tools.transport.cells import cells, edged, halved, plus_enlarged, uncelled, unedged
 from ttc_tools.transport.critic import Conditions, Critic
-from ttc_tools.transport.kernels import BANK_PADDING, Kernels, cosine_filters, kernels_of
+from ttc_tools.transport.kernels import BANK_PADDING, Kernels, cosine_filters, kernels_of, pointwise
 from ttc_tools.transport.precision import current_mode, filtered, hidden_type
 from ttc_tools.transport.weights import Weights
 
@@ -48,12 +48,11 @@ def _convolved(kernels: Kernels, inputs: Tensor, first: bool) -> Tensor:
 
 
 def _transposed(kernels: Kernels, local: Tensor, shape: torch.Size, first: bool) -> Tensor:
-    """torch's transpose of a strided convolution is slow, so cells are used wherever they fit."""
+    """Onto few channels, torch's transpose of a strided convolution is slow, so cells are used there."""
     kernel, padding, layer = kernels.convolution, kernels.padding, kernels.layer
     assert kernel is not None
     if kernels.back is not None:
-        convolve = F.conv_transpose2d if kernels.on_cells else F.conv2d
-        return unedged(uncelled(convolve(local, kernels.back), shape[1]), padding)
+        return unedged(uncelled(F.conv_transpose2d(local, kernels.back), shape[1]), padding)
     if layer.dense:
         return (local.flatten(1) @ _flat(kernel)).unflatten(1, (*shape[2:], shape[1])).movedim(-1, 1)
     spare = [(side + 2 * padding - layer.kernel) % 2 if layer.stride == 2 else 0 for side in shape[2:]]
@@ -146,7 +145,7 @@ class FilterBankCritic(Critic, Weights):
                 trace.response = response.add_(bias.to(response.dtype))
                 if needed:
                     activation = F.silu(trace.response).to(dtype)
-                    activation = activation if kernels.closing is None else F.conv2d(activation, kernels.closing)
+                    activation = activation if kernels.closing is None else pointwise(activation, kernels.closing)
                     hidden = torch.add(activation, hidden, out=_reusable(activation)) if kernels.skip else activation
             if kernels.bank is not None:
                 while 2 * pooled_by < kernels.scale:
@@ -191,7 +190,8 @@ class FilterBankCritic(Critic, Weights):
                     size = [side // kernels.scale for side in x.shape[2:]]
                     upstream = kernels.readout.new_zeros(len(x), *size, len(kernels.readout)).movedim(-1, 1)
                 rows, columns = (slice(span.start // kernels.scale, span.stop // kernels.scale) for span in terms)
-                upstream[..., rows, columns].add_(kernels.readout)
+                own = upstream[..., rows, columns]
+                own.add_(torch.empty_like(own[:1, :, :1]).copy_(kernels.readout))  # by whole rows, which is quicker
             else:
                 upstream = kernels.readout[None] if upstream is None else upstream.add_(kernels.readout)
             if kernels.bank_back is not None and trace.bank_slope is not None:
@@ -199,7 +199,7 @@ class FilterBankCritic(Critic, Weights):
                 local = uncelled(F.conv_transpose2d(local, kernels.bank_back), x.shape[1])
                 by_image.append((unedged(local, BANK_PADDING), kernels.scale // 2))
             if trace.response is not None:
-                above = upstream if kernels.closing is None else F.conv_transpose2d(upstream, kernels.closing)
+                above = upstream if kernels.closing_back is None else pointwise(upstream, kernels.closing_back)
                 below = _transposed(kernels, _through_silu(above, trace.response), trace.input_shape, not tape)
                 upstream = below.add_(upstream) if kernels.skip else below
                 by_image += [] if tape else [(upstream, 1)]

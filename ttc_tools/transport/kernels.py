@@ -35,6 +35,12 @@ def laid_out(kernel: Tensor) -> Tensor:
     return kernel.contiguous(memory_format=torch.contiguous_format if kernel.is_mps else torch.channels_last)
 
 
+def pointwise(x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A 1×1 convolution. Dilating it changes nothing, but keeps a single thread off a path a third as fast."""
+    dilated = x.is_cpu and not (torch.is_grad_enabled() or torch.jit.is_tracing())
+    return F.conv2d(x, kernel, bias, dilation=2 if dilated else 1)
+
+
 def on_cells(kernel: Tensor, channels: int) -> Tensor:
     """A kernel of stride 2 that sees the image. On grey, a colour kernel is the sum of its three parts."""
     joined = cells(kernel if kernel.shape[1] == channels else kernel.sum(1, keepdim=True))
@@ -58,6 +64,7 @@ class Kernels:
     convolution: Tensor | None = None
     back: Tensor | None = None  # for its transpose, where that gives cells
     closing: Tensor | None = None
+    closing_back: Tensor | None = None
     bank: Tensor | None = None
     bank_back: Tensor | None = None
 
@@ -82,10 +89,9 @@ def kernels_of(weights: Weights, form: Architecture, channels: int, hidden: torc
                 kernels.back = _widened(kernels.convolution * share)
             else:
                 kernels.convolution = laid_out(weight.to(hidden) if index else weight)
-                if even and layer.kernel == 2 and not form.size:
-                    kernels.back = laid_out(cells(kernels.convolution).transpose(0, 1))
         if layer.residual:
-            kernels.closing = laid_out(weights[f"weight_out{index}"].to(hidden))
+            closing = weights[f"weight_out{index}"].to(hidden)
+            kernels.closing, kernels.closing_back = laid_out(closing), laid_out(closing.transpose(0, 1))
         if layer.bank:
             kernels.bank = on_cells(zero_mean(weights[f"filters{index}"]) * (2 * form.gain * scale), channels)
             kernels.bank_back = _widened(kernels.bank * (8 * share / scale**2))

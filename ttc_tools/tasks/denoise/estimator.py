@@ -11,7 +11,7 @@ from ttc_tools.bundles.manifest import SLOTS, Architecture
 from ttc_tools.transport.cells import cells, edged, halved
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.filters import softened
-from ttc_tools.transport.kernels import BANK_PADDING, cosine_filters, laid_out, on_cells, zero_mean
+from ttc_tools.transport.kernels import BANK_PADDING, cosine_filters, laid_out, on_cells, pointwise, zero_mean
 from ttc_tools.transport.precision import filtered
 from ttc_tools.transport.weights import Weights
 
@@ -92,6 +92,8 @@ class MapEstimator(Weights):
 
     def _convolved(self, name: str, hidden: Tensor, stride: int = 1) -> Tensor:
         weight = self[f"weight_{name}"]
+        if weight.shape[2] == 1:
+            return pointwise(hidden, laid_out(weight), self[f"bias_{name}"])
         if weight.shape[2] == 3:
             hidden = edged(hidden, 1)
         return F.conv2d(hidden, laid_out(weight), self[f"bias_{name}"], stride)
