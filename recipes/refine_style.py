@@ -25,6 +25,7 @@ from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.tasks.translate.widening import widened
 from ttc_tools.training.corpus import Cutting, load_corpus
 from ttc_tools.transport.filters import priming_noise, resize, smoothed
+from ttc_tools.transport.precision import has_bfloat16_units
 
 BATCH, CROP, RATE = 4, 96, 3e-3
 WIDENED = 0.2  # of the photos
@@ -59,7 +60,9 @@ def some(patches, count=BATCH):
 
 
 def seen(x, side=CROP):
-    return backbone(resize(x, side, side) * 2.2)  # to the deviation that it was trained on
+    x = resize(x, side, side) * 2.2  # to the deviation that it was trained on
+    with torch.autocast("cpu", enabled=has_bfloat16_units(x.device)):
+        return [each.float() for each in backbone(x)]
 
 
 spreads = [(f.mean((0, 2, 3), True), f.std((0, 2, 3), keepdim=True) + 0.1 * f.std()) for f in seen(some(paintings, 64))]

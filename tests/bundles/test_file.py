@@ -50,6 +50,12 @@ def test_each_format_version_still_gives_its_output(kept, task):
     np.testing.assert_allclose(result, expected[task], atol=1e-4)
 
 
+def test_a_kept_style_with_a_palette_and_a_recommended_step_still_gives_its_output():
+    kept = KEPT.with_name("version2")
+    result = ttc_tools.load(kept / "palette.safetensors", "cpu").apply(np.load(kept / "expected.npz")["input"])
+    np.testing.assert_allclose(result, np.load(kept / "expected-palette.npz")["result"], atol=1e-4)
+
+
 def test_each_kind_of_wrong_file_is_named(bundle, tmp_path):
     (tmp_path / "cut").write_bytes(bundle.read_bytes()[:-9])
     assert "truncated" in refusal(tmp_path / "cut")

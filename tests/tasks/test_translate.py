@@ -85,6 +85,11 @@ def test_large_strokes_are_not_blurred(monet):
     assert finest(np.asarray(monet.apply(sky, 6, stroke=4))) > 2 * finest(np.asarray(stretched))
 
 
+def test_tiles_leave_no_seam_in_enlarged_paint(monet):
+    whole, tiled = (monet.apply(CAT / 255, 2, stroke=3, tile=tile) for tile in (640, 96))
+    np.testing.assert_allclose(tiled, whole, atol=1e-3)
+
+
 @pytest.mark.parametrize("pace", [3, 13])
 def test_the_paint_follows_a_pan(pace, monet):
     frames = np.stack([photo("rocket")[100:260, left : left + 200] for left in range(150, 150 + 4 * pace, pace)])
