@@ -13,10 +13,10 @@ TRUTH = [photo("chelsea")[60:124, 120 + t : 216 + t] for t in range(7)]
 TIMES = [0, 40, 80, 130, 160, 240, 280]
 
 
-def clip(path, frames, codec="libx264", layout="yuv420p", sound=False):
+def clip(path, frames, codec="libx264", layout="yuv420p", sound=False, **options):
     with av.open(path, "w") as output:
         output.metadata["title"] = "A cat"
-        options = {"crf": "2"} if "lib" in codec else {}
+        options |= {"crf": "2"} if "lib" in codec else {}
         video = output.add_stream(
             codec, 25, options, width=frames[0].shape[1], height=frames[0].shape[0], pix_fmt=layout
         )
@@ -53,6 +53,20 @@ def sound_of(path):
 @pytest.fixture(autouse=True)
 def short_windows(monkeypatch):
     monkeypatch.setattr(streaming, "_WINDOW_BYTES", 1)
+
+
+def test_hdr_mastering_data_is_not_dropped_in_silence(ttc):
+    display = "G(13250,34500)B(7500,3000)R(34000,16000)WP(15635,16450)L(10000000,1)"
+    clip("a.mp4", TRUTH[:2], "libx265", "yuv420p10le", **{"x265-params": f"log-level=none:master-display={display}"})
+    assert "its HDR mastering data was not kept" in ttc("denoise", "a.mp4").err
+    assert frames_of("a_denoised.mp4")[0].side_data.get("MASTERING_DISPLAY_METADATA") is None
+
+
+def test_a_title_that_is_not_utf8_does_not_stop_a_clip(ttc):
+    clip("a.avi", TRUTH[:2], "ffv1")
+    Path("a.avi").write_bytes(Path("a.avi").read_bytes().replace(b"A cat", b"Caf\xe9s"))
+    assert ttc("denoise", "a.avi").code == 0
+    assert b"Caf\xe9s" in Path("a_denoised.avi").read_bytes()
 
 
 def test_a_clip_keeps_its_timing_rotation_colour_tags_and_sound(ttc):

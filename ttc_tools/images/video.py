@@ -25,6 +25,16 @@ _ENCODERS = {
 }
 _LOSSLESS = ("rawvideo", "huffyuv", "ffvhuff", "utvideo", "ffv1", "png")
 _COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
+# PyAV gives no way to hand these to an encoder.
+_DROPPED = {
+    "MASTERING_DISPLAY_METADATA": "HDR mastering data",
+    "CONTENT_LIGHT_LEVEL": "HDR light level",
+    "DYNAMIC_HDR_PLUS": "HDR10+ data",
+    "DOVI_METADATA": "Dolby Vision data",
+    "SPHERICAL": "360° projection tag",
+    "STEREO3D": "stereo layout tag",
+    "ICC_PROFILE": "ICC profile",
+}
 _RGB = "rgb48le"  # 8 bits of YUV do not survive 8 bits of RGB
 
 Change = Callable[[Iterator[Page]], Iterator[Page]]
@@ -132,14 +142,16 @@ def _rewrite(
 ) -> list[str]:
     if not (video := source.streams.best("video")):
         raise TtcError("it holds no video")
-    check_size(video.width * video.height, max_megapixels)
-    video.thread_type, notes, early, waiting = "AUTO", list[str](), deque[Any](), deque[Any]()
+    check_size(video.codec_context.width * video.codec_context.height, max_megapixels)
+    video.codec_context.thread_type = "AUTO"
+    notes, early, waiting = list[str](), deque[Any](), deque[Any]()
     frames = _decoded(source, video, early.append)
     if (first := next(frames, None)) is None:
         raise TtcError("it has no frames")
     encoder = _Encoder(output, video, first, notes)
     if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
         encoder.stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
+    notes += [f"its {name} was not kept" for kind, name in _DROPPED.items() if first.side_data.get(kind) is not None]
     copies = _copy_streams(source, output, video, notes)
     if not strip:
         output.metadata.update(source.metadata)
@@ -182,11 +194,7 @@ def rewrite_video(
     with path.open("rb") as original, replacing(target) as draft, draft.open("w+b") as file:
         try:
             with (
-                av.open(
-                    original,
-                    container_options={"format_whitelist": ",".join({*VIDEOS.values()})},
-                    metadata_errors="replace",
-                ) as source,
+                av.open(original, container_options={"format_whitelist": ",".join({*VIDEOS.values()})}) as source,
                 av.open(file, "w", VIDEOS[target.suffix.lower()], container_options=options) as output,
             ):
                 return _rewrite(source, output, change, strip, max_megapixels, done)
