@@ -118,7 +118,22 @@ def intensity():
 def monet():
     from ttc_tools.evaluation.unpaired import evaluate_folders
 
-    return evaluate_folders(ttc_tools.load("monet"), data / "photos/test", data / "monet", [10, 30]).rows
+    return evaluate_folders(ttc_tools.load("monet"), data / "photos/test", data / "monet").rows
+
+
+def flat():
+    """What flat grounds become, and how much aligned frames of a pan differ, in levels."""
+    grounds, found = {"white": 255, "grey": 128, "black": 0, "skin": (224, 172, 140)}, {}
+    scene = images(data / "photos/test", 150)[0]
+    pan = np.stack([scene[:, 3 * t : 3 * t + 208] for t in range(8)])
+    for name in ("monet", "vangogh", "ukiyoe"):
+        model = ttc_tools.load(name)
+        painted = model.apply(pan, axes="TYXS").astype(float)
+        found[name] = {
+            ground: model.apply(np.full((128, 128, 3), colour, np.uint8)).mean((0, 1)).round().tolist()
+            for ground, colour in grounds.items()
+        } | {"pan": round(np.abs(painted[1:, :, :-3] - painted[:-1, :, 3:]).mean(), 2)}
+    return found
 
 
 def mnist():
@@ -137,7 +152,8 @@ def mnist():
 
 
 CASES = {
-    case.__name__: case for case in (unclipped, saved, real, untouched, stacks, still, large, intensity, monet, mnist)
+    case.__name__: case
+    for case in (unclipped, saved, real, untouched, stacks, still, large, intensity, monet, flat, mnist)
 }
 parser = arguments(__doc__, CASES)
 parser.add_argument("--denoiser", default="denoise", help="another bundle to score in its place")

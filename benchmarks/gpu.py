@@ -35,7 +35,11 @@ def each_way(name, image):
 
 
 faint = np.where(np.arange(320) < 160, 500, 60000)[:, None] + noisy_photo(256, 320)
-for name, image in (("denoise", noisy_photo(256, 320) / 255), ("denoise", faint / 255), ("monet", noisy_photo(256, 320) / 255)):
+for name, image in (
+    ("denoise", noisy_photo(256, 320) / 255),
+    ("denoise", faint / 255),
+    ("monet", noisy_photo(256, 320) / 255),
+):
     expected = ttc_tools.load(name, "cpu").apply(image, precision="full")
     for way in WAYS:
         *_, result = (applied(name, image, way) for _ in range(4))  # the last ones are replays

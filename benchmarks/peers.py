@@ -49,7 +49,7 @@ def cyclegan():
 
 
 def runner(network, image, device="cpu", side=512, dtype=torch.float32):
-    """A function that runs the network over HWC or NHWC images, in pieces that suit the cache and do not even overlap."""
+    """A function that runs the network over HWC or NHWC images, in pieces that suit the cache and do not overlap."""
     network = network.eval().to(device, dtype, memory_format=torch.channels_last)
 
     @torch.no_grad()

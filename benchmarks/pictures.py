@@ -1,11 +1,12 @@
-"""Make the example photo and the pictures in docs/. Run it from the repository's root."""
+"""Make the example photo and the pictures in docs/. Run it from the repository's root, with the path of a painting."""
 
+import sys
 import time
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage import data
 
 import ttc_tools
@@ -24,11 +25,16 @@ Image.fromarray(noisy).save("examples/noisy.jpg", quality=92, subsampling=0)
 noisy = np.asarray(Image.open("examples/noisy.jpg"))
 Image.fromarray(np.hstack([noisy, ttc_tools.load("denoise").apply(noisy)])).save("docs/denoise.jpg", quality=92)
 
-monet = ttc_tools.load("monet")
-wholes = [Image.fromarray(image) for image in (data.coffee(), cat, data.rocket())]
-photos = [np.asarray(image.resize((360, 240), Image.Resampling.LANCZOS)) for image in wholes]
-gallery = np.vstack([np.hstack(photos), np.hstack([monet.apply(photo) for photo in photos])])
-Image.fromarray(gallery).save("docs/monet.jpg", quality=90)
+styles = [*map(ttc_tools.load, ("monet", "vangogh", "ukiyoe")), ttc_tools.style(sys.argv[1])]
+wholes = [Image.fromarray(image) for image in (data.astronaut(), cat, data.coffee(), data.rocket())]
+photos = [np.asarray(ImageOps.fit(image, (320, 256), centering=(0.5, 0))) for image in wholes]
+rows = [photos, *([model.apply(photo) for photo in photos] for model in styles)]
+margin = [*[np.full((256, 160, 3), 255, np.uint8)] * 4, np.asarray(ImageOps.fit(Image.open(sys.argv[1]), (160, 256)))]
+sheet = np.vstack([np.hstack([first, *row]) for first, row in zip(margin, rows, strict=True)])
+Image.fromarray(sheet).save("docs/styles.jpg", quality=85)
+large = np.asarray(wholes[1].resize((4240, 2820), Image.Resampling.LANCZOS))
+parts = [model.apply(large)[800:1300, 1250:1950] for model in styles[:2]]
+Image.fromarray(np.hstack(parts)).save("docs/paint.jpg", quality=85)
 
 torch.manual_seed(0)
 angles = torch.randint(6, (20000,)) * torch.pi / 3

@@ -74,6 +74,43 @@ def denoise():
             share_of_peak(contenders["ttc"], seconds["ttc"])
 
 
+def small():
+    """Grey, and what batching is for."""
+    image = noisy_photo(1024, 1024)
+    patches = torch.from_numpy(image).unfold(0, 64, 64).unfold(1, 64, 64).flatten(0, 1)
+    contenders = {"colour": lambda: DENOISER.apply(image), "grey": lambda: DENOISER.apply(image[..., 1])}
+    contenders |= {"256 of 64², batched": lambda: DENOISER.apply(patches)}
+    show("denoise 1 MP", race(contenders | {"one by one": lambda: [*map(DENOISER.apply, patches)]}, 1))
+
+
+def extras():
+    import av
+    import onnxruntime
+    from astropy.io import fits
+
+    with av.open("clip.mp4", "w") as output:
+        stream, scene = output.add_stream("libx264", 25, {"crf": "12"}, width=640, height=360), noisy_photo(360, 700, 0)
+        for index in range(24):
+            frame = (scene[:, index : index + 640] + np.random.normal(0, 12, (360, 640, 1))).clip(0, 255)
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(frame.astype(np.uint8))))
+        output.mux(stream.encode(None))
+    fits.writeto("frame.fits", noisy_photo(2048, 2048)[..., 1] * np.uint16(99))
+    for line in ("denoise clip.mp4", "translate clip.mp4", "denoise frame.fits"):
+        print(command(line), flush=True)
+    show("export", race({"denoise": lambda: DENOISER.export("denoise.onnx")}, 1))
+    session, x = onnxruntime.InferenceSession("denoise.onnx"), noisy_photo(1000, 1000)
+    batch = {"image": x.transpose(2, 0, 1)[None] / np.float32(255)}
+    show("1 MP", race({"ttc": lambda: DENOISER.apply(x), "ONNX Runtime": lambda: session.run(None, batch)}, 2))
+
+
+def streamed():
+    """4.3 GB. All but ten of its planes are blank, or it would take an hour; memory does not depend on their number."""
+    scene, chance = noisy_photo(2048, 2048, 0)[..., 1], np.random.default_rng(0)
+    planes = (chance.poisson(scene).astype(np.uint16) * 9 if t < 10 else scene * np.uint16(0) for t in range(512))
+    tifffile.imwrite("4gb.ome.tif", planes, shape=(512, 2048, 2048), dtype="u2", bigtiff=True, metadata={"axes": "TYX"})
+    print(command("denoise 4gb.ome.tif"))
+
+
 def translate():
     small, large = noisy_photo(256, 256), noisy_photo(3000, 4000)
     seconds = race({"ttc": lambda: MONET.apply(small), "CycleGAN": peers.runner(peers.cyclegan(), small)}, 7)
@@ -154,7 +191,20 @@ def memory():
 
 CASES = {
     case.__name__: case
-    for case in (denoise, translate, files, formats, start_up, generate, train, training_memory, memory)
+    for case in (
+        denoise,
+        small,
+        extras,
+        streamed,
+        translate,
+        files,
+        formats,
+        start_up,
+        generate,
+        train,
+        training_memory,
+        memory,
+    )
 }
 work = tempfile.mkdtemp()
 os.chdir(work)

@@ -1,5 +1,9 @@
 """Train with default settings on the CPU, as a user would, and score the result on test images."""
 
+import os
+import subprocess
+import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -7,7 +11,9 @@ import numpy as np
 import runs
 from PIL import Image
 from scoring import arguments, images, psnr, with_noise
+from skimage.metrics import structural_similarity
 
+import ttc_tools
 from ttc_tools.evaluation.paired import evaluate_pairs
 from ttc_tools.evaluation.unpaired import evaluate_folders
 
@@ -55,7 +61,23 @@ def vangogh(name):
     return evaluate_folders(model, data / "photos/test", data / "vangogh").rows
 
 
+def painting(name):
+    """Through the command, with an empty cache: its seconds, and grey SSIM at a quarter of the size."""
+    os.environ["XDG_CACHE_HOME"], start = str(options.work / name), time.monotonic()
+    style, photos = data / "vangogh/00430.jpg", images(data / "photos/test", 3)
+    Image.fromarray(photos[0]).save(photo := options.work / "photo.png")
+    subprocess.run([sys.executable, "-m", "ttc_tools", "translate", photo, "--style", style, "--overwrite"], check=True)
+    seconds, model = time.monotonic() - start, ttc_tools.style(style)
+
+    def reduced(image):
+        return np.asarray(Image.fromarray(image).convert("L").reduce(4))
+
+    scores = [structural_similarity(reduced(x), reduced(model.apply(x))) for x in photos]
+    return {"seconds": round(seconds), "steps": model.count_steps(None), "SSIM": np.mean(scores), "worst": min(scores)}
+
+
 CASES = {
+    "painting": painting,
     "plain": plain,
     "baseline": baseline,
     "vangogh": vangogh,

@@ -36,6 +36,8 @@ for name in ("bundle", "photos", "paintings", "output"):
 parser.add_argument("--steps", type=int, default=6)
 parser.add_argument("--iterations", type=int, default=1500)
 parser.add_argument("--hold", type=float, default=4, help="the weight of the penalty on the change")
+parser.add_argument("--hold-colour", type=float, default=20, help="and on the change of colour, at any scale")
+parser.add_argument("--hold-tint", type=float, default=0, help="and on that between green and magenta")
 options = parser.parse_args()
 keep_freed_memory()
 torch.manual_seed(0)
@@ -97,8 +99,12 @@ for iteration in range(first, options.iterations):
     for head, a, b in zip(heads, made, real, strict=True):
         (F.relu(1 + head(a.detach())).mean() + F.relu(1 - head(b)).mean()).backward()
     theirs.step()
-    broad = smoothed(y - x, 8)
-    held = options.hold * (y - x).square().mean() + 10 * broad.square().mean() + 60 * broad.var(1).mean()
+    change, broad = y - x, smoothed(y - x, 8)
+    held = options.hold * change.square().mean() + 10 * broad.square().mean() + 60 * broad.var(1).mean()
+    # Stripes of colour, and patterns on the critics' grid, fool the discriminators and no eye.
+    on_grid = F.pixel_unshuffle(change - broad, 8).mean((0, 2, 3))
+    held = held + options.hold_colour * change.var(1).mean() + 300 * on_grid.square().mean()
+    held = held + options.hold_tint * (change[:, 1] - change[:, ::2].mean(1)).square().mean()
     ours.rate.fill_(RATE * min(1, iteration / 30, 2 * (1 - iteration / options.iterations)))
     ours.step(held + sum(F.softplus(-head(a)).mean() for head, a in zip(heads, made, strict=True)))
     for kept, now in zip(average.critics.parameters(), stack.critics.parameters(), strict=True):

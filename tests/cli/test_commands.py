@@ -135,7 +135,7 @@ def test_ranks_share_a_batch(ttc, monkeypatch):
 
 
 def test_info(ttc):
-    assert json.loads(ttc("info", "monet", "--json", "--plot", "w1.svg").out)["steps"] == 30
+    assert json.loads(ttc("info", "monet", "--json", "--plot", "w1.svg").out)["steps"] == 6
     assert Path("w1.svg").exists()
 
 

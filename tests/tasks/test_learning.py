@@ -9,9 +9,11 @@ from samples import folder, noisy, photo, pieces, psnr
 from scipy import ndimage
 
 import ttc_tools
+from ttc_tools.bundles.names import built_in
 from ttc_tools.evaluation.paired import evaluate_pairs
 
 CAT = photo("chelsea")[40:168, 120:280]
+STYLES = ("monet", "vangogh", "ukiyoe")
 
 
 @pytest.mark.parametrize(("spec", "gain"), [("noise:any", 2), ("blur:2", 0.3), ("jpeg:10", 0.15)])
@@ -45,10 +47,22 @@ def denoises(model):
 
 
 def paints(model):
-    """Monet's canvases have no black, and are rough where a sky is smooth; the subject stays."""
-    night, sky = (model.apply(np.full((96, 96, 3), colour, np.uint8)) for colour in (0, (90, 140, 220)))
+    """A smooth sky gets texture and stays blue; the subject stays."""
+    sky = model.apply(np.full((96, 96, 3), (120, 160, 210), np.uint8))
     outlines = (ndimage.gaussian_filter(image.mean(2), 3).ravel() for image in (CAT, model.apply(CAT)))
-    return night.mean() > 10 and 3 < sky.std((0, 1)).mean() < 25 and np.corrcoef(*outlines)[0, 1] > 0.85
+    red, _, blue = sky.mean((0, 1))
+    return 2 < sky.std((0, 1)).mean() < 30 and blue > red + 20 and np.corrcoef(*outlines)[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("name", STYLES)
+def test_a_built_in_style_gives_flat_grounds_no_foreign_hue(name):
+    model = ttc_tools.load(name, "cpu")
+    white, grey, black, skin = (
+        model.apply(np.full((96, 96, 3), colour, np.uint8)).mean((0, 1)) for colour in (255, 128, 0, (224, 172, 140))
+    )
+    assert all(min(red, blue) - green < 4 for red, green, blue in (white, grey, black))  # magenta
+    assert (white.min() > 180, black.max() < 70, skin[0] > skin[1] > skin[2]) == (True, True, True)
+    assert built_in()[name].stat().st_size < 4e6
 
 
 def draws(model):
@@ -56,7 +70,9 @@ def draws(model):
     return digits[:, :2].abs().mean() < 0.02 and 0.08 < (digits > 0.5).float().mean() < 0.2
 
 
-@pytest.mark.parametrize(("name", "works"), [("denoise", denoises), ("monet", paints), ("mnist", draws)])
+@pytest.mark.parametrize(
+    ("name", "works"), [("denoise", denoises), *((name, paints) for name in STYLES), ("mnist", draws)]
+)
 def test_a_built_in_bundle_works_and_would_not_with_shuffled_weights(name, works):
     model = ttc_tools.load(name, "cpu")
     assert works(model)

@@ -30,7 +30,7 @@ _WIDENED = 0.15  # of a source's patches
 _SEVERAL, _MANY = 20, 100  # pictures
 
 
-def _architecture(name: str, channels: int, crop: tuple[int, int], keeps_mean: bool) -> Architecture:
+def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architecture:
     if name == "SNDCGAN":
         return paper_critic(
             channels,
@@ -39,7 +39,7 @@ def _architecture(name: str, channels: int, crop: tuple[int, int], keeps_mean: b
             [],
         )
     layers = (bank(24, 4), bank(48, 4), Layer(48, 3), bank(64, 4), Layer(64, 3))
-    return Architecture(channels, layers, gain=2, smooth_strides=True, keeps_mean=keeps_mean)
+    return Architecture(channels, layers, gain=2, smooth_strides=True)
 
 
 class Recipe(recipe.Recipe):
@@ -61,11 +61,8 @@ class Recipe(recipe.Recipe):
         channels = base.architecture.channels if base else channels
         self.source, self.target = (self.on_device(side, channels) for side in sides)
         self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
-        # Among many paintings, the colours of a few crops would drown their texture, so critics are blind to them.
-        # In a few paintings each colour has its own strokes.
         self._several = len(images_at(self.target_path)) >= _SEVERAL
-        blind = self._has_palette and self._several
-        self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop, blind)
+        self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop)
 
     def helpers(self) -> dict[str, nn.Module]:
         if not self._has_palette:
