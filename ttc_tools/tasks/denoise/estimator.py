@@ -18,6 +18,7 @@ from ttc_tools.transport.weights import Weights
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
 MULTIPLE = 16  # of the sides of an image that is estimated
 _WIDEST = 300  # units of brightness. It has learned no wider range, and would find no noise in one.
+_DEEP = 1200  # units. An enlarged 8-bit photo nears this range; only beyond it are bright parts held back further.
 
 
 class Normalised(NamedTuple):
@@ -51,7 +52,7 @@ def normalised(images: Tensor) -> Normalised:
     ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
     spare = ranked.shape[1] // 100
     low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
-    most = (_WIDEST**2 / (high - low + 1)).clamp(_WIDEST / 5, _WIDEST)
+    most = (_WIDEST * (_DEEP / (high - low + 1)) ** 2).clamp(_WIDEST / 5, _WIDEST)
     views = [_asinh(gap.minimum(most).maximum(-most)) / 3 for gap in (light - low, high - light)]
     views.append(((light - low) / (high - low + 1)).clamp(-0.5, 3))
     return Normalised(x, torch.cat(views, 1), centre, unit)
@@ -104,9 +105,8 @@ class MapEstimator(Weights):
     def _energies(self, level: int, image: Tensor, most: Tensor, pooled: bool = False) -> Tensor:
         filters = on_cells(zero_mean(self[f"filters{level}"]) * 2**level, image.shape[1])
         energy = filtered(cells(edged(image, BANK_PADDING)), filters, exact=True).square()
-        return ((halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]).log().minimum(
-            most
-        ) / 3
+        energy = (halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]
+        return energy.log().minimum(most) / 3
 
     def _shared(self, turn: int, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """What each place reads from the slots, and the summary of the image that they were filled from."""
@@ -120,7 +120,7 @@ class MapEstimator(Weights):
         """From the first two parts of `Normalised` to log σ in that unit, at half size, and the conditions."""
         x, brightness = (each.contiguous(memory_format=torch.channels_last) for each in (x, brightness))
         half = halved(x)
-        most = 10 + 90 * (half.abs().amax((1, 2, 3), keepdim=True) < 2 * _WIDEST).to(x)  # of a log energy
+        most = 10 + 90 * (half.abs().amax((1, 2, 3), keepdim=True) < _DEEP).to(x)  # of a log energy
         fine = torch.cat(
             [self._energies(0, x, most, pooled=True), self._energies(1, half, most), halved(brightness)], 1
         )
