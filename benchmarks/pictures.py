@@ -29,9 +29,7 @@ styles = [*map(ttc_tools.load, ("monet", "vangogh", "ukiyoe")), ttc_tools.style(
 wholes = [Image.fromarray(image) for image in (data.astronaut(), cat, data.coffee(), data.rocket())]
 photos = [np.asarray(ImageOps.fit(image, (320, 256), centering=(0.5, 0))) for image in wholes]
 rows = [photos, *([model.apply(photo) for photo in photos] for model in styles)]
-margin = [*[np.full((256, 160, 3), 255, np.uint8)] * 4, np.asarray(ImageOps.fit(Image.open(sys.argv[1]), (160, 256)))]
-sheet = np.vstack([np.hstack([first, *row]) for first, row in zip(margin, rows, strict=True)])
-Image.fromarray(sheet).save("docs/styles.jpg", quality=85)
+Image.fromarray(np.vstack([np.hstack(row) for row in rows])).save("docs/styles.jpg", quality=85)
 large = np.asarray(wholes[1].resize((4240, 2820), Image.Resampling.LANCZOS))
 parts = [model.apply(large)[800:1300, 1250:1950] for model in styles[:2]]
 Image.fromarray(np.hstack(parts)).save("docs/paint.jpg", quality=85)

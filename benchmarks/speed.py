@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from timing import noisy_photo, race, show
 from torch.utils.flop_counter import FlopCounterMode
 
 import ttc_tools
+from ttc_tools.cli.tuning import keep_freed_memory
 from ttc_tools.images.files import read_picture, write_picture
+from ttc_tools.transport.precision import has_bfloat16_units
 from ttc_tools.transport.stack import Stack
 
 DENOISER, MONET, MNIST = (ttc_tools.load(name, "cpu") for name in ("denoise", "monet", "mnist"))
@@ -61,10 +64,14 @@ def share_of_peak(function, seconds):
 def denoise():
     for height, width in ((256, 256), (1000, 1000), (3000, 4000)):
         image = noisy_photo(height, width)
-        contenders = {"ttc": lambda image=image: DENOISER.apply(image), "FFDNet": peers.runner(peers.ffdnet(), image)}
+        contenders = {"ttc": partial(DENOISER.apply, image, precision="full")}
+        contenders["FFDNet"] = peers.runner(peers.ffdnet(), image)
+        if has_bfloat16_units(DENOISER.device):
+            contenders["ttc mixed"] = partial(DENOISER.apply, image, precision="mixed")
+            contenders["FFDNet bfloat16"] = peers.runner(peers.ffdnet(), image, dtype=torch.bfloat16)
         if height <= 1000:
             contenders["DnCNN"] = peers.runner(peers.dncnn(), image, side=256)
-        seconds = race(contenders, 3 if height <= 1000 else 1)
+        seconds = race(contenders, 5 if height <= 1000 else 2)
         if height == 1000 and find_spec("bm3d"):
             import bm3d
 
@@ -206,6 +213,7 @@ CASES = {
         memory,
     )
 }
+keep_freed_memory()  # as the command does; the peers gain by it too
 work = tempfile.mkdtemp()
 os.chdir(work)
 os.environ["XDG_CACHE_HOME"] = work

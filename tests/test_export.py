@@ -4,9 +4,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from msgspec.structs import replace
 from samples import PAPER, noisy, photo, random_model
 
 import ttc_tools
+from ttc_tools.bundles.file import read_bundle, write_bundle
+from ttc_tools.bundles.names import built_in
 
 
 def batch(*images):
@@ -28,8 +31,10 @@ def test_the_denoiser_runs_at_any_size_with_its_estimator(ttc, denoiser):
 
 
 def test_a_style_takes_its_seeded_noise(ttc):
-    assert ttc("export", "monet", "m.onnx", "--steps", 2).code == 0
-    model, session = ttc_tools.load("monet", "cpu"), onnxruntime.InferenceSession("m.onnx")
+    manifest, tensors = read_bundle(built_in()["monet"])
+    write_bundle(Path("held"), replace(manifest, held_light=0.5), tensors)
+    assert ttc("export", "held", "m.onnx", "--steps", 2).code == 0
+    model, session = ttc_tools.load("held", "cpu"), onnxruntime.InferenceSession("m.onnx")
     for height, width in ((64, 96), (37, 51), (2, 1)):
         images = batch(photo()[:height, :width])
         (result,) = session.run(None, {"image": images, "noise": model.seeded_noise(height, width, seed=3)})

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ttc_tools.training.events import Observer
 
 MINUTES = 1.6  # so that the first picture is there within two
-_STEPS = 8
+_STEPS = 5
 
 
 def cached_path(pictures: Path) -> Path:

@@ -177,6 +177,7 @@ def _finished(recipe: Recipe, run: Run) -> Model:
         "priming": recipe.priming,
         "generator": run.stack.helper("generator") is not None,
         "palette": run.stack.helper("palette") is not None,
+        "held_light": recipe.held_light,
         "recommended_steps": recipe.recommended_steps,
     }
     fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases", "settings")}

@@ -200,3 +200,12 @@ def test_a_very_bright_part_does_not_hide_faint_noise(height, denoiser):
     truth = GREY + height * (np.arange(GREY.shape[1]) > 80)
     given = truth + white(truth.shape, 12)
     assert psnr(denoiser.apply(given), truth) > psnr(given, truth) + 4
+
+
+def test_grain_that_was_enlarged_is_still_found(denoiser):
+    clean = photo("chelsea")[60:156, 140:236]
+    given, truth = (
+        np.asarray(Image.fromarray(each).resize((240, 240), Image.Resampling.BICUBIC))
+        for each in (noisy(clean, 6), clean)
+    )
+    assert psnr(denoiser.apply(given), truth) > psnr(given, truth) + 1.5

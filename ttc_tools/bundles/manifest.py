@@ -198,6 +198,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     priming: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # noise before a translation, by octave
     generator: bool = False  # samples start from an untrained generator, not from normal noise
     palette: bool = False  # a table of colours is applied before a translation
+    held_light: Annotated[float, Meta(ge=0, le=1)] = 0  # the share of a photo's broad brightness that is given back
     recommended_steps: Annotated[int, Meta(ge=1)] | None = None  # the default, if not all of them
     settings: dict[str, Any] = {}
     sha256: str = ""

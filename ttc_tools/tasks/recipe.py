@@ -37,6 +37,7 @@ class Recipe:
         self.architecture: Architecture
         self.intensity = (0.0, 1.0)
         self.recommended_steps: int | None = None
+        self.held_light = 0.0
         self.priming = self.base.manifest.priming if self.base else self.settings.method.priming
         self.load()
 

@@ -12,7 +12,7 @@ from ttc_tools.transport.cells import edged
 def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     if sigma <= 0:
         return x
-    radius, channels = math.ceil(3.5 * sigma), x.shape[1]
+    radius, channels = math.ceil(3.5 * sigma), int(x.shape[1])
     taps = (torch.arange(-radius, radius + 1, device=x.device) / sigma).square().mul(-0.5).softmax(0)
     x = F.conv2d(F.pad(x, [radius] * 4, mode="replicate"), taps.repeat(channels, 1, 1, 1), groups=channels)
     return F.conv2d(x, taps[:, None].repeat(channels, 1, 1, 1), groups=channels)

@@ -87,7 +87,7 @@ class Applier(applying.Applier):
         return True
 
     def graph(self, steps: int) -> nn.Module:
-        return Graph(self.stack, steps, self.float_scale)
+        return Graph(self.stack, steps, self.float_scale, self.manifest.held_light)
 
     def seeded_noise(self, height: int, width: int, seed: int) -> Tensor:
         canvas = torch.empty(1, self.stack.architecture.channels, height + 2 * MARGIN, width + 2 * MARGIN)
@@ -95,7 +95,7 @@ class Applier(applying.Applier):
 
     def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
         def paint(clip: list[list[Plane]], tile: int) -> None:
-            painter, first = Painter(self.stack, self.manifest.priming, options), clip[0][0]
+            painter, first = Painter(self.stack, self.manifest.priming, self.manifest.held_light, options), clip[0][0]
             if window := first.raster.page.window:
                 painter = window.memory.setdefault(("painter", first.index[3].start), painter)
             for planes in clip:

@@ -13,6 +13,7 @@ from ttc_tools.transport.filters import gaussian_blur, mirrored, priming_noise
 from ttc_tools.transport.stack import Stack
 
 MARGIN = 8  # the critics' border effects fall in here
+_STROKE = 2  # pixels
 _BROAD = 5  # pixels: a change that is wider is one of colour, not a stroke
 _STROKE_COLOUR = 0.35  # is left in the strokes when the photo's colours are kept
 
@@ -20,6 +21,13 @@ _STROKE_COLOUR = 0.35  # is left in the strokes when the photo's colours are kep
 def in_palette(stack: Stack, photos: Tensor) -> Tensor:
     palette = stack.helper("palette")
     return photos if palette is None else palette(photos)
+
+
+def in_light_of(photos: Tensor, paintings: Tensor, share: float) -> Tensor:
+    """With a share of the brightness that was lost, at scales above a stroke's. That is what shows the subject."""
+    if not share:
+        return paintings
+    return paintings + share * gaussian_blur((photos - paintings).mean(1, keepdim=True), _STROKE)
 
 
 def _strokes_alone(change: Tensor) -> Tensor:
@@ -33,6 +41,7 @@ class Painter:
 
     stack: Stack
     priming: tuple[float, ...]
+    held_light: float
     options: Options
     _steadier: Steadier = field(default_factory=Steadier)
 
@@ -54,4 +63,5 @@ class Painter:
         for step, x in enumerate(islice(self.stack.path(canvas + noise, None, tile), max(stops)), 1):
             if step in stops:
                 change = self._steadier.steadied(step, (x - canvas)[inner])
-                yield ground + (_strokes_alone(change) if self.options.keep_colours else change)
+                painting = ground + (_strokes_alone(change) if self.options.keep_colours else change)
+                yield in_light_of(photo, painting, self.held_light)

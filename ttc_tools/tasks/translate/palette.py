@@ -54,5 +54,5 @@ class Palette(Weights):
     def forward(self, x: Tensor) -> Tensor:
         """NCHW colours. What lies outside −1 to 1 stays as far outside."""
         inside = x.clamp(-1, 1)
-        table = self["table"].detach().expand(len(x), -1, -1, -1, -1)
+        table = self["table"].detach().expand(x.shape[0], -1, -1, -1, -1)
         return F.grid_sample(table, inside.movedim(1, -1)[:, None], align_corners=True)[:, :, 0] + (x - inside)

@@ -27,6 +27,7 @@ from ttc_tools.transport.stack import Stack
 _STYLE_SIDE = 256  # styles are learned with images this high
 _REVIEWED = 16  # patches
 _WIDENED = 0.15  # of a source's patches
+_HELD_LIGHT = 0.65  # a few paintings have few tones, and would dissolve the subject in them
 _SEVERAL, _MANY = 20, 100  # pictures
 
 
@@ -62,6 +63,7 @@ class Recipe(recipe.Recipe):
         self.source, self.target = (self.on_device(side, channels) for side in sides)
         self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
         self._several = len(images_at(self.target_path)) >= _SEVERAL
+        self.held_light = _HELD_LIGHT * (self._has_palette and not self._several)
         self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop)
 
     def helpers(self) -> dict[str, nn.Module]:
@@ -105,7 +107,7 @@ class Recipe(recipe.Recipe):
             rows = {"as they are": photos, "with the starting bundle": before, "now": path[self.recommended_steps - 1]}
             if not self._improves(run, rows, target):
                 self.note("The starting bundle is kept. Training did not improve on it.")
-                self.recommended_steps = steps
+                self.recommended_steps, self.held_light = steps, self.base.manifest.held_light
                 self.revert(run)
         self.note(f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps.")
 
