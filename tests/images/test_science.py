@@ -1,5 +1,7 @@
 """FITS, MRC and LSM, and stacks that go plane by plane."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import mrcfile
@@ -147,3 +149,10 @@ def test_a_streamed_stack_of_few_counts_keeps_them_and_the_limit_is_for_a_plane(
     result = tifffile.imread(run("a.tif", **PLANE_ONLY))
     assert (result.dtype, result[1].sum()) == (np.float32, pytest.approx(stack[1].sum(), rel=0.01))
     refused("over the limit", "denoise", "a.tif", "--max-megapixels", 0.003, "--overwrite")
+
+
+def test_the_command_reads_fits_in_a_process_of_its_own():
+    """astropy will not start if its logger was made before it."""
+    fits.writeto("a.fits", STACK[0])
+    subprocess.run([sys.executable, "-m", "ttc_tools", "denoise", "a.fits"], check=True, capture_output=True)
+    assert fits.getdata("a_denoised.fits").std() < STACK[0].std()

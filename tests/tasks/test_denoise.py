@@ -88,6 +88,12 @@ def test_photographs_are_not_dyes(name, sigma):
     assert not are_dyes(torch.from_numpy(noisy(photo(name), sigma)))
 
 
+def test_a_large_soft_photograph_is_not_dyes_at_any_noise():
+    scene = np.asarray(Image.fromarray(photo("rocket")).resize((4000, 3000), Image.Resampling.BICUBIC))
+    noise = np.random.default_rng(0).standard_normal(scene.shape, np.float32)
+    assert not any(are_dyes(torch.from_numpy(scene + sigma * noise)) for sigma in (13, 14, 15, 16))
+
+
 def test_the_map_follows_the_noise_in_the_images_units(denoiser):
     sigma = np.linspace(500, 3000, GREY.shape[1])
     found = denoiser.noise_map(np.rint(20000 + 100 * GREY + sigma * white(GREY.shape, 1)).astype(np.uint16))

@@ -47,13 +47,10 @@ def test_one_picture_gives_its_colours_and_the_direction_of_its_strokes(blue):
 
 def test_one_picture_leaves_the_photo_some_of_its_light_and_shade(blue):
     def contrast(model):
-        return (
-            model.apply(np.full((48, 48, 3), 255, np.uint8)).mean()
-            - model.apply(np.zeros((48, 48, 3), np.uint8)).mean()
-        )
+        return model.apply(np.ones((48, 48, 3))).mean() - model.apply(np.zeros((48, 48, 3))).mean()
 
     unheld = Model(replace(blue.manifest, held_light=0), blue._tensors, "cpu")
-    assert contrast(blue) == pytest.approx(0.65 * 255 + 0.35 * contrast(unheld), abs=15)
+    assert contrast(blue) == pytest.approx(0.65 + 0.35 * contrast(unheld), abs=0.02)
 
 
 def test_the_photos_colours_can_be_kept(blue):

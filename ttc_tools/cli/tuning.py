@@ -19,6 +19,6 @@ def quieten_libraries() -> None:
     """What they would add is either said in our own words or of no use to the user."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
-    for library in ("tifffile", "imagecodecs", "tifftools", "astropy"):
+    for library in ("tifffile", "imagecodecs", "tifftools"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

@@ -22,6 +22,11 @@ def _edges_and_noise(pixels: Tensor) -> tuple[np.ndarray, np.ndarray]:
     return np.array(edges.tolist()), np.array(noise.tolist())
 
 
+def _correlations(edges: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt(np.diag(edges)[chosen])
+    return (edges[chosen][:, chosen] / np.outer(sizes, sizes))[np.triu_indices(len(sizes), 1)]
+
+
 def are_dyes(pixels: Tensor) -> bool:
     """Whether an RGB plane's channels show different things, so that none must borrow from another.
 
@@ -39,6 +44,6 @@ def are_dyes(pixels: Tensor) -> bool:
         return False
     if (np.diag(edges) < 0.02 * noise).any() and (np.diag(edges) > 5 * noise).any():  # a channel of noise alone
         return True
-    sizes = np.sqrt(np.diag(edges)[strong])
-    pairs = (edges[strong][:, strong] / np.outer(sizes, sizes))[np.triu_indices(len(sizes), 1)]
-    return len(pairs) > 0 and bool(pairs.min() < _LEAST_CORRELATIONS[0] or pairs.max() < _LEAST_CORRELATIONS[1])
+    # A faint channel may still be the one that ties the others together, as green does red and blue.
+    sure, seen = _correlations(edges, strong), _correlations(edges, np.diag(edges) > noise / 4)
+    return len(sure) > 0 and bool(sure.min() < _LEAST_CORRELATIONS[0] or seen.max() < _LEAST_CORRELATIONS[1])
