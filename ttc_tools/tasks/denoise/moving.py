@@ -22,7 +22,7 @@ from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
-_SERIES_SECTION = 1024  # the side of one where planes are merged. It is fixed, since it changes the result.
+_SERIES_SECTION = 768  # the side of one where planes are merged. It is fixed, since it changes the result.
 _CHANCE = 1.4  # two estimates of one variance can be this far apart
 _LUMA = (0.299, 0.587, 0.114)
 
