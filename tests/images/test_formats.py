@@ -224,3 +224,11 @@ def test_unreadable_files_name_the_cause(tmp_path):
     for name in ("whole.jpg", "whole.tif"):
         with pytest.raises(TtcError, match="over the limit"):
             read_picture(tmp_path / name, max_megapixels=0.001)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp"])
+def test_pillows_own_size_limit_refuses_no_scan(suffix, monkeypatch, ttc):
+    Image.fromarray(np.random.default_rng(0).integers(90, 160, (48, 64, 3), np.uint8)).save(f"a.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    assert ttc("denoise", f"a.{suffix}").code == 0
+    assert Image.MAX_IMAGE_PIXELS == 1000

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,6 +28,17 @@ _NAMES = {
 _INDEX_ORIGIN = 8  # the index counts from this far into its segment
 _PREVIEW, _FRAME, _MAIN = _VIEWS = (1, 2, 3)  # its classes of entry that show the scene
 _AUXILIARY = re.compile(rb"hdr-gain-map|HDRGainMap|AuxiliaryImage|urn:com:apple:photo|iso:ts:21496|depthData|depthmap")
+_LIFTING = threading.Lock()
+
+
+def _opened(data: bytes) -> JpegImagePlugin.JpegImageFile:
+    """Pillow's limit is below a scanner's size, so it is lifted while the header is read. Ours is checked later."""
+    with _LIFTING:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 @dataclass
@@ -89,7 +101,7 @@ def _name_of(picture: bytes, kind: int, main: bytes) -> str:
     """Phones give gain and depth maps no class, as some programs do with real pictures."""
     if kind in _VIEWS:
         return ""
-    ours, first = (JpegImagePlugin.JpegImageFile(io.BytesIO(data)) for data in (picture, main))
+    ours, first = map(_opened, (picture, main))
     marks = b"".join(content for image in (ours, first) for _, content in image.applist)
     if kind or _AUXILIARY.search(marks) or xmp.announces(marks, "appendages") or ours.mode != first.mode:
         return "gain map or other auxiliary picture"
@@ -126,7 +138,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
     data = path.read_bytes()
     pieces = _pieces(data)[0]
     views = [piece for piece in pieces if not piece.name]
-    images = [JpegImagePlugin.JpegImageFile(io.BytesIO(piece.data)) for piece in views]
+    images = [_opened(piece.data) for piece in views]
     check_size(sum(image.width * image.height for image in images), max_megapixels)
     pages = [page_of(image) for image in images]
     for page, image, piece in zip(pages, images, views, strict=True):

@@ -39,7 +39,7 @@ def are_dyes(pixels: Tensor) -> bool:
     edges, noise = _edges_and_noise(pixels)
     if noise.max() > _MOST_NOISE_RATIO**2 * noise.min():
         return True
-    strong = np.diag(edges) > noise
+    strong = np.diag(edges) > 2 * noise  # a JPEG's noise is correlated, and alone makes edges of its own size
     if not strong.any():
         return False
     if (np.diag(edges) < 0.02 * noise).any() and (np.diag(edges) > 5 * noise).any():  # a channel of noise alone
