@@ -13,6 +13,7 @@ from ttc_tools import __version__, record, workers
 from ttc_tools.atomic import Location, check_writable, scratch_beside
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images import MAX_MEGAPIXELS, figures
+from ttc_tools.images.axes import check_axes, with_own_axes
 from ttc_tools.images.depth import checked_depth, holds
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import ONLY_READ, is_video_name
@@ -80,18 +81,22 @@ class Batch:
     max_megapixels: float = MAX_MEGAPIXELS
     extras: Extras = field(default_factory=Extras)
     depth: str | None = None
+    axes: str | None = None
     on_progress: Callable[[float], None] = lambda share: None  # within a video or a streamed stack
 
     def __post_init__(self) -> None:
         if not self.max_megapixels > 0:
             raise TtcError(f"max megapixels must be above 0, not {self.max_megapixels}")
-        self._renderer = Renderer(self.model, self.options, self.depth)
+        check_axes(self.axes)
+        self._renderer = Renderer(self.model, self.options, self.depth, self.axes)
 
     @property
     def _recipe(self) -> str:
         """All that decides an output but its input."""
         options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
-        return record.digest(__version__, self.model.manifest.sha256, options, self.strip_metadata, self.depth)
+        return record.digest(
+            __version__, self.model.manifest.sha256, options, self.strip_metadata, self.depth, self.axes
+        )
 
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
         """Raises TtcError if something else is in the output's place, or it cannot be written."""
@@ -110,11 +115,12 @@ class Batch:
         if self.extras.residual:
             figures.write_residual(self.extras.residual, picture, replace(picture, pages=results))
         if self.extras.noise_map:
-            maps = [self.model.render_noise(page, self.options) for page in picture.pages]
+            maps = [self.model.render_noise(page, self.options) for page in self._renderer.named(picture.pages)]
             figures.write_noise_map(self.extras.noise_map, picture, maps)
         if self.extras.sheet or self.extras.animation:
-            page = self.model.applier.excerpt(picture.pages[0])
+            page = self.model.applier.excerpt(self._renderer.named(picture.pages)[0])
             steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
+            steps = [with_own_axes(step, picture.pages[0]) for step in steps]
             figures.write_steps([figures.displayable(step) for step in steps], self.extras.sheet, self.extras.animation)
 
     def _refuse_extras(self, what: str) -> None:
@@ -203,6 +209,7 @@ def process(
     strip_metadata: bool = False,
     max_megapixels: float = MAX_MEGAPIXELS,
     depth: int | str | None = None,
+    axes: str | None = None,
     **options: Any,
 ) -> Outcomes:
     """Apply a model to files and folders, as the command does. `options` are those of `Model.apply`.
@@ -210,7 +217,13 @@ def process(
     Every file is tried. If any failed, BatchError is raised at the end, with all the outcomes.
     """
     batch = Batch(
-        model, model.read_options(options), overwrite, strip_metadata, max_megapixels, depth=checked_depth(depth)
+        model,
+        model.read_options(options),
+        overwrite,
+        strip_metadata,
+        max_megapixels,
+        depth=checked_depth(depth),
+        axes=axes,
     )
     plan = make_plan(
         [inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix, batch.depth

@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+OVERRIDE = "--sigma or a --strength above 1 overrides this"  # It ends each note about a guess.
+
 
 class TtcError(Exception):
     """A problem with the user's files, settings or machine. Its message is one line that names the cause."""

@@ -7,7 +7,9 @@ from typing import IO
 import numpy as np
 
 from ttc_tools import streaming, workers
+from ttc_tools.errors import TtcError
 from ttc_tools.images import depth
+from ttc_tools.images.axes import with_axes, with_own_axes
 from ttc_tools.images.picture import Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.planes import counts
@@ -21,6 +23,7 @@ class Renderer:
     model: Model
     options: Options
     depth: str | None = None
+    axes: str | None = None
 
     def __post_init__(self) -> None:
         self._pages = workers.Gatherer(self._unrounded) if workers.is_fed(self.model.device) else self._unrounded
@@ -32,7 +35,14 @@ class Renderer:
 
     def pages(self, picture: Picture, name: str) -> list[Page]:
         """In the input's own units, as floats where the format `name` can hold them or the depth is to change."""
-        results = self._pages(picture.pages)
+        return self._rendered(picture, self.named(picture.pages), name)
+
+    def named(self, pages: list[Page]) -> list[Page]:
+        """Return the pages with the axes that the user gave them."""
+        return [with_axes(page, self.axes) for page in pages]
+
+    def _rendered(self, picture: Picture, named: list[Page], name: str) -> list[Page]:
+        results = list(map(with_own_axes, self._pages(named), picture.pages))
         if any(depth.changes(page, self.depth) for page in picture.pages):
             return results
         return counts.settled(picture, results, floats=not self.depth and depth.holds(name, "float"))
@@ -60,16 +70,22 @@ class Renderer:
 
         def render(page: Page) -> Page:
             part = replace(picture, pages=[page])
-            return self._at_depth(part, self.pages(part, name))[0]
+            return self._at_depth(part, self._rendered(part, [page], name))[0]
 
         def reach(page: Page) -> int:
             return self.model.applier.reach(page, self.options)
 
-        return self._holding(
-            picture, [streaming.spooled(page, reach(page), render, spool, done) for page in picture.pages]
-        )
+        results = [streaming.spooled(page, reach(page), render, spool, done) for page in self.named(picture.pages)]
+        return self._holding(picture, list(map(with_own_axes, results, picture.pages)))
 
     def frames(self, frames: Iterator[Page]) -> Iterator[Page]:
         """Of a video."""
+        axes = self.axes and self.axes.removeprefix("T")
+        if axes and not axes.startswith("YX"):
+            raise TtcError(f"a video's frames are along T, not {axes.partition('YX')[0]}")
         reach = self.model.applier.reach(None, self.options)
-        return streaming.by_windows(frames, reach, lambda page: self.pages(Picture([page]), "")[0], is_video=True)
+
+        def render(page: Page) -> Page:
+            return self._rendered(Picture([page]), [with_axes(page, axes)], "")[0]
+
+        return streaming.by_windows(frames, reach, render, is_video=True)

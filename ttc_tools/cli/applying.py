@@ -15,7 +15,7 @@ from typer import Argument, Exit, Option
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model, open_style
 from ttc_tools.cli.output import progress, result, say
-from ttc_tools.errors import TtcError
+from ttc_tools.errors import OVERRIDE, TtcError
 from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.tasks import Task, image_tasks
 
@@ -69,6 +69,9 @@ def command(task: Task | None) -> Callable[..., None]:
         depth: Annotated[
             str | None, Option(metavar="8|16|float", help="The output's depth, if not the input's.")
         ] = None,
+        axes: Annotated[
+            str | None, Option(help="Name the file's dimensions: YXC for dyes stored as RGB, TYX for unnamed pages.")
+        ] = None,
         strip_metadata: Annotated[bool, Option("--strip-metadata", help="Drop location, EXIF, XMP and text.")] = False,
         overwrite: options.Overwrite = False,
         max_megapixels: Annotated[
@@ -77,9 +80,11 @@ def command(task: Task | None) -> Callable[..., None]:
         device: options.Device = "auto",
         **own: Any,
     ) -> None:
+        from ttc_tools.images.axes import check_axes
         from ttc_tools.images.depth import checked_depth
 
         checked_depth(depth)
+        check_axes(axes)
         style, started = own.pop("style", None), time.monotonic()
         if style and bundle:
             raise TtcError("give either --style or --bundle, not both")
@@ -97,7 +102,7 @@ def command(task: Task | None) -> Callable[..., None]:
         from ttc_tools.plan import make_plan
 
         extras = Extras(**figures, animation=animate)
-        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth)
+        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth, axes)
         plan = make_plan(inputs, output, model.kind.suffix, depth)
         pairs = list(plan.pairs.values())
         if plan.passed_over:
@@ -120,7 +125,10 @@ def command(task: Task | None) -> Callable[..., None]:
 
 
 def _report(outcome: "Outcome") -> None:
+    from ttc_tools.batch import NO_NOISE
+
     for message in outcome.messages:
+        message += f"; {OVERRIDE}" * (message == NO_NOISE)
         say(f"Error: {message}" if outcome.status == "failed" else f"Note: {outcome.output}: {message}")
     if outcome.status == "written":
         result(outcome.output)

@@ -59,6 +59,7 @@ class Page:
     icc: bytes | None = None
     bits: int | None = None  # where fewer are used than the type has
     axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # in a stack, each frame's place along T, Z, C, …
+    frame_shape: tuple[int, ...] = ()  # the dimensions that the frames fill, if the file gives them without names
     details: dict[str, Any] = field(default_factory=dict)  # what only the file's own format needs
     orientation: int = 1  # how the file stores the pixels, as EXIF numbers it
     colour_codes: tuple[int, int] | None = None  # primaries and transfer curve, as ITU-T H.273 numbers them

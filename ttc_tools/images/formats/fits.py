@@ -44,7 +44,7 @@ def _page(path: Path, number: int, hdu: Any, max_megapixels: float, may_stream: 
         return Page(np.moveaxis(values.reshape(1, -1, *shape[-2:]), 1, -1), "rgb" if colour else "grey")
 
     frames = (1, *shape[1:], 3) if colour else (int(np.prod(shape[:-2])), *shape[-2:], 1)
-    page = Page(np.broadcast_to(np.zeros((), dtype), frames), "rgb" if colour else "grey")
+    page = Page(np.broadcast_to(np.zeros((), dtype), frames), "rgb" if colour else "grey", frame_shape=shape[:-2])
     page.details, page.mosaic = {"number": number}, (2, 2) if "BAYERPAT" in header and not colour else None
     if may_stream and is_too_large(page.pixels[..., 0].size, page.pixels.nbytes, max_megapixels):
         return lazy_or_whole(page, frame, max_megapixels)

@@ -88,6 +88,7 @@ def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership], skipp
     page = Page(values, _colour(first, photometric, values.shape[3], members[0].colour_samples), first.iccprofile)
     page.no_data, page.two_level = _no_data(first, values), bits == 1
     page.axes = {axis: tuple(at for member in members for at in member.axes[axis]) for axis in members[0].axes}
+    page.frame_shape = members[0].frame_shape
     page.mosaic = first.tags.valueof(_MOSAIC_PERIOD, (2, 2)) if photometric == PHOTOMETRIC.CFA else None
     page.secondary = bool(first.is_subifd or first.is_reduced or first.is_mask)
     page.details = {

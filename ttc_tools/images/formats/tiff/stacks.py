@@ -26,6 +26,7 @@ class Membership:
     axes: dict[str, list[int]] = field(default_factory=dict)  # each frame's place along each named axis
     planes: int = 1  # stored one after another under this header
     colour_samples: bool = True  # false if the description calls its samples something else
+    frame_shape: tuple[int, ...] = ()  # the dimensions that the frames of its stack fill
 
 
 def _check_claim(claimed: int, present: int, least: int) -> None:
@@ -72,10 +73,11 @@ def memberships(tiff: Any, description: ome.Description | None) -> dict[int, Mem
                 )
         # Writers mark any three planes as RGB unless told not to; named axes know better.
         colour_samples = "S" in series.axes or "Q" in series.axes
+        frame_shape = tuple(size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YXS")
         for index, page in enumerate(series):
             if page is not None:
                 found[page.offset] = Membership(
-                    number, {a: at[index] for a, at in axes.items()}, planes, colour_samples
+                    number, {a: at[index] for a, at in axes.items()}, planes, colour_samples, frame_shape
                 )
     return found
 
