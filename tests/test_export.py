@@ -26,7 +26,10 @@ def test_the_denoiser_runs_at_any_size_with_its_estimator(ttc, denoiser):
     session, cat = onnxruntime.InferenceSession("d.onnx"), photo("chelsea")
     wide = np.hstack([noisy(cat[:70], sigma) for sigma in (10, 20, 30)])
     mixed = batch(noisy(cat[:99, :131]), cat[40:139, 100:231], 0 * cat[:99, :131])
-    for images in (mixed, batch(wide), batch(wide.swapaxes(0, 1)[:700]), batch(noisy(cat[:3, :5]))):
+    framed = np.pad(
+        noisy(cat[:200, :300] * [1, 0.1, 0] + 9, [20, 2, 0]), [(700, 0), (600, 0), (0, 0)], constant_values=9
+    )
+    for images in (mixed, batch(framed), batch(wide), batch(wide.swapaxes(0, 1)[:700]), batch(noisy(cat[:3, :5]))):
         np.testing.assert_allclose(session.run(None, {"image": images})[0], applied(denoiser, images), atol=0.5 / 255)
 
 

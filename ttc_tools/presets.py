@@ -16,7 +16,7 @@ _ROWS: dict[str, dict[str, Any]] = {
     "denoise default": {"critic": "small", "makes_pairs": True},
     "denoise default small": {"step_fraction": 0.7, "learning_rate": 4e-3},
     "denoise default large": {"critic": "large", "step_fraction": 0.7, "learning_rate": 2.5e-3}
-    | {"batch_size": 32, "crop_size": 96, "patch_size": 192},
+    | {"batch_size": 32, "crop_size": 96, "patch_size": 128},
     "denoise adapt": {"learning_rate": 6e-4},
     "denoise adapt small": {"batch_size": 4, "crop_size": 64, "patch_size": 96},
     "denoise adapt restore": {"learning_rate": 2.5e-3},
@@ -52,7 +52,9 @@ def resolve(task: str, given: dict[str, Any], adapts: bool = False) -> Settings:
     words |= set() if is_noise(given.get("degrade", ())) else {"restore"}
     chosen = {name: value for key, row in _ROWS.items() if set(key.split()) <= words for name, value in row.items()}
     method = Method(**{name: chosen.pop(name) for name in Method.__struct_fields__ if name in chosen})
-    if "minutes" in given or "iterations" in given:
+    if given.get("refine_iterations") and "iterations" not in given and not adapts:
+        raise TtcError("from scratch, --refine-iterations needs --iterations too")
+    if "minutes" in given or "iterations" in given or given.get("refine_iterations"):
         chosen |= {"minutes": None, "iterations": None}
     chosen |= given | {"task": task, "plain": preset != "default"}
     if not method.makes_pairs:

@@ -161,6 +161,8 @@ def _announcement(run: Run, adapts: bool) -> str:
     settings, position = run.settings, run.position
     where = str(run.device) + (f" × {world_size()}" if world_size() > 1 else "")
     verb = "Resuming" if position.stage or position.iteration else "Adapting" if adapts else "Training"
+    if settings.minutes is None and adapts and settings.refine_iterations:
+        return f"{verb} {settings.steps} steps for {settings.refine_iterations} iterations on {where}."
     if settings.minutes is None:
         return f"{verb} {settings.steps} steps of {settings.iterations} iterations on {where}."
     minutes = max(settings.minutes - position.elapsed / 60, 0)

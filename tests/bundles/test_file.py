@@ -65,7 +65,7 @@ def test_each_kind_of_wrong_file_is_named(bundle, tmp_path):
     assert "not a ttc bundle" in refusal(tmp_path / "foreign")
     rewrite(bundle, lambda manifest: manifest["architecture"]["layers"][1].update(width=4096))
     assert "do not match its manifest" in refusal(bundle)
-    rewrite(bundle, lambda manifest: manifest.update(format_version=3, novelty=True))
+    rewrite(bundle, lambda manifest: manifest.update(format_version=4, novelty=True))
     assert "newer" in refusal(bundle)
 
 

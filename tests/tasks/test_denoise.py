@@ -5,14 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-import torch
 from PIL import Image, ImageDraw, ImageFont
 from samples import noisy, photo, psnr
 from scipy import ndimage
 
 import ttc_tools
 from ttc_tools import TtcError
-from ttc_tools.tasks.denoise.dyes import are_dyes
 
 CAT = photo("chelsea")[40:232, 100:356]
 GREY = photo("camera")[60:188, 180:340].astype(np.float32)
@@ -69,29 +67,23 @@ def test_a_clean_picture_is_untouched_and_said_to_be(name, ttc):
     assert Path("a_denoised.png").read_bytes() == Path("a.png").read_bytes()
 
 
-@pytest.mark.parametrize("third", [0, 100, "noise", "dye"])
-def test_dyes_stored_as_colours_do_not_leak(third, denoiser):
-    last = {"noise": 0 * nuclei(), "dye": 400 * nuclei(3)}.get(third, 0 * nuclei())
-    truth = np.dstack([400 * nuclei(1), 400 * nuclei(2), last])
-    given = (
-        truth + white(truth.shape, 30) * [1, 1, isinstance(third, str)] + [0, 0, 0 if isinstance(third, str) else third]
-    )
-    result = denoiser.apply(given)
-    for channel in range(3):
-        np.testing.assert_allclose(result[..., channel], denoiser.apply(given[..., channel]), atol=0.01)
-    assert isinstance(third, str) or (result[..., 2] == third).all()
+@pytest.mark.parametrize("gains", [(1, 1, 1), (1, 5, 30), (1, 1, 0), (0, 1, 0)])
+def test_dyes_stored_as_colours_lose_little_at_any_gains(gains, denoiser):
+    truth = np.dstack([400 * nuclei(seed) for seed in (1, 2, 3)])
+    given, truth = (each * gains + 100 for each in (truth + white(truth.shape, 30), truth))
+    as_colour, declared = denoiser.apply(given), denoiser.apply(given, axes="YXC")
+    for channel, gain in enumerate(gains):
+        ours, best = (psnr(result[..., channel], truth[..., channel]) for result in (as_colour, declared))
+        assert ours > best - 4 if gain else (as_colour[..., channel] == 100).all()
 
 
-@pytest.mark.parametrize("sigma", [0, 10, 50])
-@pytest.mark.parametrize("name", ["chelsea", "coffee", "astronaut", "rocket"])
-def test_photographs_are_not_dyes(name, sigma):
-    assert not are_dyes(torch.from_numpy(noisy(photo(name), sigma)))
-
-
-def test_a_large_soft_photograph_is_not_dyes_at_any_noise():
-    scene = np.asarray(Image.fromarray(photo("rocket")).resize((4000, 3000), Image.Resampling.BICUBIC))
-    noise = np.random.default_rng(0).standard_normal(scene.shape, np.float32)
-    assert not any(are_dyes(torch.from_numpy(scene + sigma * noise)) for sigma in (13, 14, 15, 16))
+@pytest.mark.parametrize("options", [{}, {"sigma": 20}, {"chroma": 3}, {"luma": 0.5}])
+def test_a_constant_channel_stays_constant(options, denoiser):
+    given = noisy(CAT[:96, :96], 20) / 1.0
+    given[..., 2] = 7
+    result = denoiser.apply(given, **options)
+    assert (result[..., 2] == 7).all()
+    assert psnr(result[..., 1], CAT[:96, :96, 1]) > psnr(given[..., 1], CAT[:96, :96, 1]) + 2
 
 
 def test_the_map_follows_the_noise_in_the_images_units(denoiser):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BANK_SIZE = 6  # side of a filter in a bank
 BANDS = 6  # frequency bands in a description of noise
 SLOTS = 8  # in the noise estimator
@@ -46,6 +46,7 @@ class Architecture(Record, frozen=True):
     keeps_mean: bool = False  # blind to constants, so that a step moves no intensity in or out
     smooth_strides: bool = False  # strided kernels end in a 2×2 box and the grid shifts each step: no checkerboard
     estimator: Literal["map", "blocks"] | None = None  # what tells the critics about the noise; blocks is version 1's
+    learned_pooling: bool = False  # the map estimator was trained to combine the patches of a picture
     size: tuple[Side, Side] | None = None  # the one size that dense layers take
 
     def __post_init__(self) -> None:

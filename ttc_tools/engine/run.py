@@ -127,6 +127,7 @@ class Run:
         loss = learner.recent(position.iteration).mean().item()
         if not math.isfinite(loss):
             raise Diverged(stage.label)
+        stage.observe(count, done)
         w1 = stage.w1(loss)
         clock.report(
             stage.label, (time.monotonic() - began) / count, position.w1[-1] if w1 is None and position.w1 else w1

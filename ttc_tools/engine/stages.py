@@ -34,6 +34,9 @@ class Stage:
     def refresh(self, iteration: int) -> None:
         """Bring the loss's data up to date. They must follow from `iteration` and the run's state alone."""
 
+    def observe(self, iterations: int, done: float) -> None:
+        """Called after each round of so many `iterations`, with the share of the stage that was `done` before it."""
+
     def shortfall(self, losses: Tensor) -> str | None:
         """Why the network is not yet fit to be used, if it is not. `losses` are the latest."""
         return None

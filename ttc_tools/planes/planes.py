@@ -1,7 +1,7 @@
 """From a raster to the planes that a bundle should see, and from their results back to rasters."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -9,6 +9,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from ttc_tools.errors import OVERRIDE
 from ttc_tools.images.picture import Place
 from ttc_tools.planes import counts
 from ttc_tools.planes.hidden import filled, hidden_in
@@ -51,13 +52,14 @@ def _beside(original: Tensor, result: Tensor, whole: bool) -> Tensor:
 class Planes:
     """A raster taken apart. Fill in the results of the planes in `groups`, and then take `rasters()`.
 
-    With `measured`, values are amounts of light: a mosaic's colours are taken apart, and few counts are not rounded
-    away. With `spare_flat`, labels and masks are left out.
+    With `measured`, values are amounts of light: a declared mosaic's colours are taken apart, and few counts are not
+    rounded away. With `guesses`, so are those of what looks like a mosaic, and what looks like labels or a mask is
+    left out. Each guess is noted.
     """
 
-    def __init__(self, raster: Raster, results: int, *, measured: bool = False, spare_flat: bool = False) -> None:
+    def __init__(self, raster: Raster, results: int, *, measured: bool = False, guesses: bool = False) -> None:
         page, pixels = raster.page, raster.pixels
-        self.raster, self._measured, self._spare_flat, self._notes = raster, measured, spare_flat, list(page.notes)
+        self.raster, self._measured, self._guesses, self._notes = raster, measured, guesses, list(page.notes)
         self._places, self._mask, self._spared = [] if page.two_level else list(page.groups()), hidden_in(raster), 0
         if page.two_level:
             self._notes.append("it has only black and white, and was left unchanged")
@@ -67,12 +69,6 @@ class Planes:
         self._exact = narrow and any(self._has_few_counts(place) for group in self._places for place in group)
         dtype = torch.float32 if self._exact else floats(pixels[:0]).dtype if raster.unrounded else pixels.dtype
         self._results = [pixels.to(dtype, copy=True) for _ in range(results)]
-
-    def are(self, test: Callable[[Tensor], bool]) -> bool:
-        """Whether `test` holds for most of a few planes from across the page."""
-        places = [place for group in self._places for place in group]
-        few = places[:: len(places) // 5 + 1]
-        return 2 * sum(test(self._plane(place).pixels) for place in few) > len(few)
 
     def split_colours(self) -> None:
         """Take red, green and blue for three grey planes."""
@@ -93,9 +89,9 @@ class Planes:
     def _sites(self, group: list[Place]) -> Iterator[list[Place]]:
         """The group itself, or one for each site of its mosaic."""
         period = self.raster.page.mosaic
-        if self._measured and not period and is_mosaic(self.raster.pixels[group[0]], self._hidden(group[0])):
+        if self._guesses and not period and is_mosaic(self.raster.pixels[group[0]], self._hidden(group[0])):
             period = (2, 2)
-            self._notes.append("it looks like a colour mosaic, so each of its four sites was processed on its own")
+            self._notes.append(f"it looks like a colour mosaic, so its four sites were processed apart; {OVERRIDE}")
         down, across = period if period and self._measured else (1, 1)
         for row, column in product(range(down), range(across)):
             yield [
@@ -104,8 +100,8 @@ class Planes:
 
     def _is_spared(self, place: Place) -> bool:
         plane, hidden = self.raster.pixels[place], self._hidden(place)
-        if self._spare_flat and is_flat_regions(plane, hidden):
-            self._notes.append("flat regions, such as labels or a mask, were left unchanged")
+        if self._guesses and is_flat_regions(plane, hidden):
+            self._notes.append(f"flat regions, such as labels or a mask, were left unchanged; {OVERRIDE}")
             self._spared += 1
             return True
         return hidden is not None and bool(hidden.all())

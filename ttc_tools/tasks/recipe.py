@@ -55,7 +55,13 @@ class Recipe:
         """Say how the finished run went. Raises TtcError if its stack should not be kept."""
 
     def revert(self, run: Run) -> None:
-        """Make the run's stack the one that it started from."""
+        """Make the run's result the bundle that it started from."""
+        assert self.base is not None
+        self.architecture = self.base.manifest.architecture
+        self.copy_base(run)
+
+    def copy_base(self, run: Run) -> None:
+        """Give the run's stack the weights and the record of the starting bundle."""
         assert self.base is not None
         stack, manifest, position = self.base.stack, self.base.manifest, run.position
         run.stack.critics = copy.deepcopy(stack.critics).requires_grad_()

@@ -91,6 +91,4 @@ def checked(given: dict[str, Any]) -> dict[str, Any]:
             ) from error
     if "minutes" in result and (result.get("iterations") or result.get("refine_iterations")):
         raise TtcError("give either --minutes or iteration counts, not both")
-    if result.get("refine_iterations") and not result.get("iterations"):
-        raise TtcError("--refine-iterations needs --iterations too")
     return result

@@ -35,7 +35,7 @@ def floats(pixels: Tensor) -> Tensor:
 
 def as_signed(pixels: Tensor) -> Tensor:
     """The same bits, in a type that torch can gather and select."""
-    return pixels.view(_SIGNED.get(pixels.dtype, pixels.dtype))
+    return pixels.view(_SIGNED[pixels.dtype]) if pixels.dtype in _SIGNED else pixels
 
 
 def extremes(pixels: Tensor) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Applying a denoiser: which planes go together, and with what estimate of their noise."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,11 +15,10 @@ from ttc_tools.planes.planes import Plane, Planes, batches
 from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks import applying
 from ttc_tools.tasks.denoise import version1
-from ttc_tools.tasks.denoise.dyes import are_dyes
 from ttc_tools.tasks.denoise.estimator import MapEstimator
 from ttc_tools.tasks.denoise.graph import Graph
 from ttc_tools.tasks.denoise.moving import Mover
-from ttc_tools.tasks.denoise.noise import Noise, estimated, told
+from ttc_tools.tasks.denoise.noise import Noise, estimate_noise, known_noise
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.tasks.denoise.steadying import steadied
 from ttc_tools.training.settings import is_noise
@@ -32,15 +32,6 @@ def series_of(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
     """Runs of one channel's planes that follow each other in time, or else in depth."""
     by_frame = {plane.index[0]: plane for plane in planes}
     return [[by_frame[frame] for frame in run] for run in series.runs(planes[0].raster.page.axes, [*by_frame], unnamed)]
-
-
-def planes_to_denoise(raster: Raster, results: int = 0, spare_flat: bool = True, dyes: bool = True) -> Planes:
-    planes, window = Planes(raster, results, measured=True, spare_flat=spare_flat), raster.page.window
-    if dyes and raster.page.colour == "rgb":
-        memory = window.memory if window else {}
-        if memory.setdefault("dyes", planes.are(are_dyes)):
-            planes.split_colours()
-    return planes
 
 
 class Applier(applying.Applier):
@@ -86,25 +77,27 @@ class Applier(applying.Applier):
             raise TtcError("a version 1 bundle's noise estimator cannot be exported; train it anew")
         return Graph(self.stack, steps, self.float_scale, spares_clean=self._for_noise)
 
-    def _planes(self, raster: Raster, results: int) -> Planes:
-        planes = planes_to_denoise(raster, results, spare_flat=self._for_noise, dyes=self._maps)
+    def _planes(self, raster: Raster, results: int, options: Options) -> Planes:
+        planes = Planes(raster, results, measured=True, guesses=self._for_noise and not options.insists)
         if self.manifest.architecture.channels == 1:
             planes.split_colours()
         return planes
 
-    def _noises(self, planes: list[Plane], sigma: float | None, tile: int = 640) -> list[Noise | None]:
+    def _noises(self, planes: list[Plane], options: Options, tile: int = 640) -> list[Noise | None]:
         """Of planes of one shape."""
+        sigma = options.sigma
         if not self._maps:
             return [version1.shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.page.unit)] * len(
                 planes
             )
         if sigma is None:
-            return estimated(self.stack, [plane.pixels for plane in planes], tile**2)
-        return [told(self.stack, plane.pixels, sigma / plane.raster.page.unit) for plane in planes]
+            noises = estimate_noise(self.stack, [plane.pixels for plane in planes], tile)
+            return [noise and replace(noise, found=True) for noise in noises] if options.insists else noises
+        return [known_noise(self.stack, plane.pixels, sigma / plane.raster.page.unit) for plane in planes]
 
     def _noisy(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
         """All but the constant ones."""
-        noises = list(map(steadied, planes, self._noises(planes, options.sigma, tile)))
+        noises = list(map(steadied, planes, self._noises(planes, options, tile)))
         for plane, noise in zip(planes, noises, strict=True):
             plane.noise = noise.typical if noise and noise.found else 0.0
         return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
@@ -135,11 +128,11 @@ class Applier(applying.Applier):
             self._mover(some, stops, options, tile).alone(some, scales, noises)
 
     def _faults(self, planes: list[Plane], tile: int) -> list[tuple[Plane, Noise]]:
-        faults = estimated(self.stack, [plane.pixels for plane in planes], tile**2)
+        faults = estimate_noise(self.stack, [plane.pixels for plane in planes], tile, however_faint=True)
         return [(plane, fault) for plane, fault in zip(planes, faults, strict=True) if fault]
 
     def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
-        taken, work, singles = [self._planes(raster, len(stops)) for raster in rasters], [], []
+        taken, work, singles = [self._planes(raster, len(stops), options) for raster in rasters], [], []
         for group in (group for planes in taken for group in planes.groups):
             if self._estimates and not self._maps:  # its planes share one estimate
                 work.append(partial(self._series, group))
@@ -157,10 +150,10 @@ class Applier(applying.Applier):
             raise TtcError("this bundle does not estimate noise")
         page = raster.page
         maps = torch.zeros(*raster.pixels.shape[:3], page.colours, device=raster.pixels.device)
-        for group in self._planes(raster, 0).groups:
-            for plane, noise in zip(group, self._noises(group, options.sigma), strict=True):
+        for group in self._planes(raster, 0, options).groups:
+            for plane, noise in zip(group, self._noises(group, options), strict=True):
                 if noise:
-                    deviations = noise.deviations(plane.pixels)[..., None] * page.unit
+                    deviations = noise.deviations(plane.pixels) * page.unit
                     maps[plane.index] = deviations if plane.hidden is None else deviations * ~plane.hidden
         if page.colour != "channels":
             maps = maps.square_().mean(3, keepdim=True).sqrt_()

@@ -25,7 +25,7 @@ def new_architecture(settings: Settings, channels: int) -> Architecture:
             bank(last, 2),
             Layer(last, 3, residual=True),
         )
-        return Architecture(3, layers, gain=2, keeps_mean=True, estimator="map")
+        return Architecture(3, layers, gain=2, keeps_mean=True, estimator="map", learned_pooling=True)
     table = {
         "tiny": (bank(48, first), bank(32, 2), Layer(32, 1)),
         "small": (bank(48 if channels == 3 else 32, first), bank(48, 2), Layer(48, 3), bank(48, 2), Layer(48, 1)),

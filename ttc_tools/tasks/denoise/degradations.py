@@ -13,7 +13,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.tasks.denoise.noise import padded
 from ttc_tools.tasks.denoise.simulation.draws import pick, uniform
 from ttc_tools.tasks.denoise.simulation.files import saved
-from ttc_tools.tasks.denoise.simulation.noises import NOISES
+from ttc_tools.tasks.denoise.simulation.mixture import NOISES, Simulation
 from ttc_tools.transport.filters import gaussian_blur, resize
 from ttc_tools.transport.pixels import with_channels
 
@@ -88,13 +88,13 @@ class Jpeg:
 class Simulated:
     """One of the simulation's noises. It changes the clean picture too: its zoom, exposure or whole scene."""
 
-    name: str
+    simulate: Simulation
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
         photos = ((padded(with_channels(clean, 3)) + 1) / 2).clamp(0, 1).contiguous()
         noisy, wanted = (
             with_channels(side[..., : clean.shape[2], : clean.shape[3]], clean.shape[1]) * 2 - 1
-            for side in NOISES[self.name](photos)
+            for side in self.simulate(photos)
         )
         return noisy, wanted
 
@@ -117,7 +117,7 @@ def parse_degradation(specs: tuple[str, ...], clipped: bool = True) -> Degradati
     if simulated := [spec for spec in specs if spec.removeprefix("noise:") in NOISES and spec.startswith("noise:")]:
         if len(specs) > 1:
             raise TtcError(f"{simulated[0]} cannot be combined with other degradations")
-        return Simulated(specs[0].removeprefix("noise:"))
+        return Simulated(NOISES[specs[0].removeprefix("noise:")])
     if len(specs) != 1:
         return Chain(tuple(parse_degradation((spec,), clipped) for spec in specs))
     kind, _, amounts = specs[0].partition(":")

@@ -1,13 +1,11 @@
 """The noise estimator: a map of the noise's deviation, and a few numbers that tell the critics what it is like."""
 
-from functools import reduce
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import SLOTS, Architecture
+from ttc_tools.tasks.denoise.levels import repeat_rows
 from ttc_tools.transport.cells import cells, edged, halved
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.filters import softened
@@ -17,45 +15,8 @@ from ttc_tools.transport.weights import Weights
 
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation
 MULTIPLE = 16  # of the sides of an image that is estimated
-_WIDEST = 300  # units of brightness. It has learned no wider range, and would find no noise in one.
-_DEEP = 1200  # units. An enlarged 8-bit photo nears this range; only beyond it are bright parts held back further.
-
-
-class Normalised(NamedTuple):
-    """NCHW images with their scale and offset taken out, so that these change nothing."""
-
-    x: Tensor
-    brightness: Tensor  # three views of it, at half size
-    centre: Tensor
-    unit: Tensor  # the typical size of the finest detail, noise included
-
-
-def _grey(x: Tensor) -> Tensor:
-    """With channels last, a sum of them is many times quicker than `mean`."""
-    return reduce(torch.add, x.split(1, 1)) / x.shape[1]
-
-
-def _asinh(x: Tensor) -> Tensor:
-    """torch's own cannot be exported."""
-    return x.sign() * (x.abs() + (x.square() + 1).sqrt()).log()
-
-
-def normalised(images: Tensor) -> Normalised:
-    centre = images.mean((1, 2, 3), keepdim=True)
-    x = images - centre
-    energy = F.avg_pool2d(_grey((x - softened(x)).square()), 8)
-    live = energy > 1e-6 * energy.mean((2, 3), keepdim=True)
-    unit = (((energy + 1e-30).log() * live).sum((2, 3), True) / live.sum((2, 3), True).clamp(min=1) / 2).exp()
-    unit = torch.maximum(unit, 1e-5 * x.abs().amax((1, 2, 3), keepdim=True))
-    x = x / unit
-    light = softened(halved(_grey(x)))
-    ranked = F.avg_pool2d(light, 4).flatten(1).sort(1)[0][..., None, None]
-    spare = ranked.shape[1] // 100
-    low, high = ranked[:, spare, None], ranked[:, -1 - spare, None]
-    most = (_WIDEST * (_DEEP / (high - low + 1)) ** 2).clamp(_WIDEST / 5, _WIDEST)
-    views = [_asinh(gap.minimum(most).maximum(-most)) / 3 for gap in (light - low, high - light)]
-    views.append(((light - low) / (high - low + 1)).clamp(-0.5, 3))
-    return Normalised(x, torch.cat(views, 1), centre, unit)
+REACH = 48  # Given a summary, the map at a pixel depends on nothing further away than this.
+_MOST_LOG_ENERGY = 11  # An edge that is stronger still says no more about the noise, and would drown out the rest.
 
 
 def conditions_of(log_sigma: Tensor, values: Tensor, architecture: Architecture) -> Conditions:
@@ -66,6 +27,12 @@ def conditions_of(log_sigma: Tensor, values: Tensor, architecture: Architecture)
     return Conditions(values, {2 << level: each.sqrt() / WORKING_NOISE for level, each in enumerate(variances)})
 
 
+def patch_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Average (pictures × patches, D) values over each picture, with (pictures, patches) weights that may all be 0."""
+    weights = (weights + 1e-9)[..., None]
+    return (values.reshape(*weights.shape[:2], -1) * weights).sum(1) / weights.sum(1)
+
+
 def _bounded(hidden: Tensor) -> Tensor:
     return hidden * (hidden.square().mean(1, keepdim=True) + 1).rsqrt()
 
@@ -73,11 +40,12 @@ def _bounded(hidden: Tensor) -> Tensor:
 class MapEstimator(Weights):
     """A small network on the log energies of filters, and on brightness. It works at an eighth of the image's size.
 
-    Slots gather from the whole image and every place reads them back, so that flat parts inform textured ones.
+    Every place reads one summary of the picture's noise, so that flat parts inform textured ones.
     """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
+        self.learned_pooling = architecture.learned_pooling
         self.declare(architecture.estimator_shapes())
 
     @torch.no_grad()
@@ -102,38 +70,50 @@ class MapEstimator(Weights):
     def _dense(self, name: str, values: Tensor) -> Tensor:
         return F.linear(values, self[f"weight_{name}"].flatten(1), self[f"bias_{name}"])
 
-    def _energies(self, level: int, image: Tensor, most: Tensor, pooled: bool = False) -> Tensor:
+    def _log_energies(self, level: int, image: Tensor, pooled: bool = False) -> Tensor:
         filters = on_cells(zero_mean(self[f"filters{level}"]) * 2**level, image.shape[1])
         energy = filtered(cells(edged(image, BANK_PADDING)), filters, exact=True).square()
         energy = (halved(energy) if pooled else energy) + self[f"floor{level}"].exp()[:, None, None]
-        return energy.log().minimum(most) / 3
+        return energy.log().clamp(max=_MOST_LOG_ENERGY) / 3
 
-    def _shared(self, turn: int, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """What each place reads from the slots, and the summary of the image that they were filled from."""
-        bounded = _bounded(hidden)
-        gather, read = self._convolved(f"score{turn}", bounded).flatten(2).chunk(2, 1)
-        summary = F.silu(self._dense(f"mix{turn}", (gather.softmax(2) @ bounded.flatten(2).transpose(1, 2)).flatten(1)))
-        slots = self._dense(f"back{turn}", summary).reshape(summary.shape[0], SLOTS, -1)
-        return (read.softmax(1).transpose(1, 2) @ slots).transpose(1, 2).reshape(hidden.shape), summary
+    def _residual_block(self, block: int, hidden: Tensor) -> Tensor:
+        return hidden + self._convolved(f"close{block}", F.silu(self._convolved(f"open{block}", _bounded(hidden))))
 
-    def forward(self, x: Tensor, brightness: Tensor) -> tuple[Tensor, Tensor]:
-        """From the first two parts of `Normalised` to log σ in that unit, at half size, and the conditions."""
+    def encode(self, x: Tensor, brightness: Tensor) -> Tensor:
+        """Return local features, at an eighth of the size, of normalised NCHW images and their brightness."""
         x, brightness = (each.contiguous(memory_format=torch.channels_last) for each in (x, brightness))
         half = halved(x)
-        most = 10 + 90 * (half.abs().amax((1, 2, 3), keepdim=True) < _DEEP).to(x)  # of a log energy
-        fine = torch.cat(
-            [self._energies(0, x, most, pooled=True), self._energies(1, half, most), halved(brightness)], 1
-        )
+        fine = torch.cat([self._log_energies(0, x, pooled=True), self._log_energies(1, half), halved(brightness)], 1)
         hidden = self._convolved("down", F.silu(self._convolved("in", fine)), 2)
-        hidden = hidden + self._convolved("coarse", self._energies(2, halved(half), most))
-        for block in range(4):
-            hidden = hidden + self._convolved(
-                f"close{block}", F.silu(self._convolved(f"open{block}", _bounded(hidden)))
-            )
-            if block in (1, 2):
-                shared, summary = self._shared(block - 1, hidden)
-                hidden = hidden + shared
+        hidden = hidden + self._convolved("coarse", self._log_energies(2, halved(half)))
+        return self._residual_block(1, self._residual_block(0, hidden))
+
+    def decode(
+        self, hidden: Tensor, brightness: Tensor, *, weights: Tensor | None = None, summary: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return log σ in the images' unit, at half size, and the (N, 2, 128) summary of the noise that gave it.
+
+        Unless that `summary` is given, each image makes its own in two turns of attention over its features. With
+        (pictures, patches) `weights`, the images are patches, and at each turn those of a picture share their mean.
+        """
+        summaries = []
+        for turn in range(2):
+            bounded = _bounded(hidden)
+            gather, read = self._convolved(f"score{turn}", bounded).flatten(2).chunk(2, 1)
+            if summary is None:
+                gathered = gather.softmax(2) @ bounded.flatten(2).transpose(1, 2)
+                own = F.silu(self._dense(f"mix{turn}", gathered.flatten(1)))
+                summaries.append(own if weights is None else repeat_rows(patch_mean(own, weights), weights.shape[1]))
+            else:
+                summaries.append(summary[:, turn])
+            slots = self._dense(f"back{turn}", summaries[turn]).reshape(hidden.shape[0], SLOTS, -1)
+            shared = (read.softmax(1).transpose(1, 2) @ slots).transpose(1, 2).reshape(hidden.shape)
+            hidden = self._residual_block(2 + turn, hidden + shared)
         out = F.interpolate(self._convolved("out", hidden), scale_factor=4, mode="bilinear")
         detail = self._convolved("last", F.silu(self._convolved("head", torch.cat([out[:, 1:], brightness], 1))))
-        # Both are bounded, or the critics' exponentials would overflow on a clean image.
-        return 1 + 7 * ((out[:, :1] + detail - 1) / 7).tanh(), 2 * (self._dense("conditions", summary) / 2).tanh()
+        # It is bounded, or the critics' exponentials would overflow on a clean image.
+        return 1 + 7 * ((out[:, :1] + detail - 1) / 7).tanh(), torch.stack(summaries, 1)
+
+    def conditions(self, summary: Tensor) -> Tensor:
+        """Return the numbers, from −2 to 2, that tell the critics what kind of noise a summary describes."""
+        return 2 * (self._dense("conditions", summary[:, 1]) / 2).tanh()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ttc_tools.engine.pools import choose, crops
+from ttc_tools.engine.pools import choose, crops, half_mirrored
 from ttc_tools.tasks.denoise.degradations import Degradation, enlarged
 from ttc_tools.tasks.denoise.harvest import Harvest, harvest_noise
 from ttc_tools.tasks.denoise.harvested import laid_on, matching_zoom
@@ -19,6 +19,7 @@ from ttc_tools.transport.stack import Stack
 
 _REAL = 0.6  # of the pairs, where there are real ones
 _TARGET, _REFERENCE = 0.55, 0.1  # of the clean pictures. The rest are the source's own, denoised.
+_JOINED, _NEAR, _ONE_SCENE = 3, 8, 0.5  # patches in a picture; how far apart those of one scene are; their share
 _REDUCTION = (1.2, 1.9)  # hides the noise that is left in the source's own, and the softness of denoising
 
 
@@ -48,6 +49,19 @@ class Degraded:
     def draw(self, harvest: Harvest, count: int, held_out: bool = False) -> Pairs:
         clean = choose(self.target.side(held_out), count)
         return Pairs(*self.degradation(_turned(clean) if self.turns else clean))
+
+    def draw_pictures(self, count: int, held_out: bool = False) -> Pairs:
+        """Draw about `count` patches, and lay them side by side in threes before they are spoiled.
+
+        The three then have one noise but different content, as the parts of a whole photo do.
+        """
+        patches, shape = self.target.side(held_out), (math.ceil(count / _JOINED), _JOINED)
+        rows = torch.randint(len(patches), shape)
+        # An image's patches are stored together, so these mostly show one scene.
+        near = (rows[:, :1] + torch.randint(-_NEAR, _NEAR + 1, shape)) % len(patches)
+        rows = torch.where(torch.rand(shape[0], 1) < _ONE_SCENE, near, rows)
+        clean = _turned(half_mirrored(patches[rows.to(patches.device)].flatten(1, 2)))
+        return Pairs(*self.degradation(torch.cat(clean.chunk(_JOINED, 1), 3)))
 
 
 @dataclass

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
+from ttc_tools.tasks.denoise.levels import LARGEST
 from ttc_tools.tasks.denoise.neighbours import Frames, merged
-from ttc_tools.tasks.denoise.noise import Noise, estimated, padded
+from ttc_tools.tasks.denoise.noise import Noise, estimate_noise, padded
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.heartbeat import beat
@@ -34,6 +36,19 @@ def _is_faint(x: Tensor, log_sigma: Tensor) -> bool:
     return bool(beyond.float().mean((1, 2, 3)).max() > 0.02)
 
 
+class _Described(NamedTuple):
+    """The fields of `Noise` that the critics need, for a section of a batch. A bundle may have no use for some."""
+
+    values: Tensor | None = None
+    log_sigma: Tensor | None = None
+    gains: Tensor | None = None
+
+
+def _describe(noises: Sequence[Noise], section: Tile) -> _Described:
+    fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
+    return _Described(*(None if field[0] is None else joined(list(field)) for field in fields))
+
+
 @dataclass
 class Mover:
     """Fills in the results of planes, with one set of options and one size of tile."""
@@ -50,14 +65,14 @@ class Mover:
         grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
         return tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
 
-    def path(
-        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, stops: Sequence[int], factor: float = 1
-    ) -> Iterator[Tensor]:
+    def path(self, x: Tensor, noise: _Described, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
         """The change to `x` at each stop, for `factor` times the noise."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
-        start = x / factor if factor != 1 else x
+        values, log_sigma, gains = noise
+        divisor: Tensor | float = factor if gains is None else factor * gains.where(gains > 0, 1)
+        start = x / divisor
         if values is not None and log_sigma is not None:
-            start, log_sigma = padded(start), self.stack.placed(log_sigma)
+            start, log_sigma = padded(start.clamp_(-LARGEST, LARGEST)), self.stack.placed(log_sigma)
             conditions: Conditions | None = conditions_of(log_sigma, values, form)._replace(
                 faint=self.deep and uses_tf32(x.device) and _is_faint(start, log_sigma)
             )
@@ -65,25 +80,23 @@ class Mover:
             start, conditions = with_channels(start, form.channels), None if values is None else Conditions(values, {})
         for step, moved in enumerate(islice(self.stack.path(start, conditions, self.tile), max(stops)), 1):
             if step in stops:
-                change = (moved - start)[..., :height, :width]
-                yield with_channels(change if factor == 1 else change.mul_(factor), channels)
+                yield with_channels((moved - start)[..., :height, :width].mul_(divisor), channels)
 
-    def changes(
-        self, x: Tensor, values: Tensor | None, log_sigma: Tensor | None, given: Tensor | None = None
-    ) -> Iterator[Tensor]:
+    def changes(self, x: Tensor, noise: _Described, given: Tensor | None = None) -> Iterator[Tensor]:
         """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""
         options = self.options
         strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
         # Going past the result would put the noise back, inverted: more strength means assuming more noise.
-        factors = [max(strength, 1) if values is not None else 1 for strength in strengths]
-        paths = {factor: self.path(x, values, log_sigma, self.stops, factor) for factor in factors}
+        factors = [max(strength, 1) if noise.values is not None else 1 for strength in strengths]
+        paths = {factor: self.path(x, noise, self.stops, factor) for factor in factors}
         for _ in self.stops:
             moved = {factor: next(path) if given is None else next(path) + given for factor, path in paths.items()}
             scaled = {s: moved[f] if s == f else moved[f] * (s / f) for s, f in zip(strengths, factors, strict=True)}
             light, colour = scaled[strengths[0]], scaled[strengths[-1]]
             if light is not colour:
                 light = colour + ((light - colour) * x.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
-            yield light
+            # A constant channel stays so.
+            yield light if noise.gains is None or noise.gains.all() else light * (noise.gains > 0)
 
     def _write(self, planes: list[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
         for stop, batch in enumerate(changes):
@@ -95,28 +108,29 @@ class Mover:
         """Planes of one shape, as a batch."""
         for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
             x = joined([scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)])
-            values = joined([noise.conditions for noise in noises]) if noises else None
-            maps = [part for noise in noises if (part := noise.part(*section.read)) is not None]
-            changes = self.changes(self.stack.placed(x), values, joined(maps) if maps else None)
-            self._write(planes, section, scales, changes)
+            self._write(planes, section, scales, self.changes(self.stack.placed(x), _describe(noises, section)))
 
-    def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale) -> Frames:
+    def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale, balance: Tensor) -> Frames:
+        """Dividing by `balance` gives the channels equal noise, so that one map describes them all."""
         x, log_sigma = self.stack.placed(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
         assert log_sigma is not None
         log_sigma = self.stack.placed(log_sigma) + math.log(noise.scale.radius / scale.radius)
-        (change,) = self.path(x, noise.conditions, log_sigma, [len(self.stack)]) if noise.found else [0]
+        described = _Described(noise.conditions, log_sigma, noise.gains)
+        (change,) = self.path(x, described, [len(self.stack)]) if noise.found else [0]
         variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
-        return Frames(x, x + change, variance)
+        return Frames(x / balance, (x + change) / balance, variance)
 
     def _shortfall(self, mean: Tensor, variance: Tensor) -> float:
         """How many times more noise a mean has than it should: a fixed pattern averages to itself."""
-        (noise,) = estimated(self.stack, [mean[0].movedim(0, -1)], self.tile**2)
-        ratio = noise.typical**2 / variance.mean().item() if noise else 1
+        (noise,) = estimate_noise(self.stack, [mean[0].movedim(0, -1)], self.tile)
+        ratio = noise.typical**2 / variance.mean().item() if noise and noise.found else 1
         return ratio if ratio > _CHANCE else 1
 
     def together(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
         """Each plane with the nearest 2 × `reach` others: first alone, to see what moved, and then their mean."""
-        scale = series[0][1].scale
+        scale, gains = series[0][1].scale, series[0][1].gains
+        assert gains is not None
+        balance = gains.where(gains > 0, 1)
         for section in self.sections(series[0][0].pixels, _SERIES_SECTION):
             window: dict[int, Frames] = {}
             for index, (plane, noise) in enumerate(series):
@@ -124,10 +138,11 @@ class Mover:
                     continue
                 first = max(min(index - reach, len(series) - 2 * reach - 1), 0)
                 near = islice(enumerate(series), first, first + 2 * reach + 1)
-                window = {n: window[n] if n in window else self._frames(*each, section, scale) for n, each in near}
+                window = {n: window.get(n) or self._frames(*each, section, scale, balance) for n, each in near}
                 if noise.found:
                     mean, variance = merged(window[index], [frames for n, frames in window.items() if n != index])
                     variance = torch.minimum(variance * self._shortfall(mean, variance), window[index].variance)
                     log_sigma = F.avg_pool2d(padded(variance), 2).clamp(min=1e-10).log() / 2
-                    changes = self.changes(mean, noise.conditions, log_sigma, mean - window[index].noisy)
+                    described = _Described(noise.conditions, log_sigma, noise.gains)
+                    changes = self.changes(mean * balance, described, (mean - window[index].noisy) * balance)
                     self._write([plane], section, [scale], changes)

@@ -3,21 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.estimator import MULTIPLE, WORKING_NOISE, normalised
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, REACH, WORKING_NOISE
+from ttc_tools.tasks.denoise.levels import Levels
+from ttc_tools.tasks.denoise.profile import FAINTEST, map_noise, profile_noise, sample_patches
 from ttc_tools.transport.filters import mirrored
 from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.pixels import Scale, extremes, floats, joined
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.tiling import round_up
+from ttc_tools.transport.tiling import round_up, tiles
 
-_REGION, _OVERLAP = 640, 64  # the estimator learned on small images, so a large one is estimated by regions
-FAINTEST = 0.15  # of the finest detail. Below this there is nothing to gain, and the estimate is mostly texture.
+_USUAL = 2.5  # A log σ further than this from the picture's level belongs to a blank part or a wild value.
 
 
 def _halved(span: slice) -> slice:
@@ -26,10 +26,13 @@ def _halved(span: slice) -> slice:
 
 @dataclass(frozen=True)
 class Noise:
+    """The noise of one plane, as the critics need to be told it."""
+
     scale: Scale  # under which its typical deviation is the working one
     conditions: Tensor  # (1, count)
     log_sigma: Tensor | None = None  # under that scale; at half size, of the plane padded to a MULTIPLE
-    found: bool = True  # false if it is too faint to be worth removing
+    gains: Tensor | None = None  # (1, C, 1, 1): each channel's noise over the map's, or 0 if it is constant
+    found: bool = True  # If it is too faint to be worth removing, the rest describe white noise that just would be.
 
     @property
     def typical(self) -> float:
@@ -42,11 +45,12 @@ class Noise:
         return self.log_sigma[..., _halved(rows), _halved(columns)]
 
     def deviations(self, like: Tensor) -> Tensor:
-        """At each pixel of an HWC plane, in its own units."""
-        if self.log_sigma is None:
-            return torch.full(like.shape[:2], self.typical, device=like.device)
+        """Return the deviation at each sample of an HWC plane, in its own units."""
+        if self.log_sigma is None or self.gains is None or not self.found:
+            return torch.full((), self.typical * self.found, device=like.device).expand(like.shape)
         whole = F.interpolate(self.log_sigma, scale_factor=2, mode="bilinear")
-        return whole[0, 0, : like.shape[0], : like.shape[1]].exp_() * self.scale.radius
+        gains = self.gains.flatten().to(whole) * self.scale.radius
+        return whole[0, 0, : like.shape[0], : like.shape[1], None].exp_() * gains
 
 
 def padded(x: Tensor) -> Tensor:
@@ -54,98 +58,105 @@ def padded(x: Tensor) -> Tensor:
     return mirrored(x, 0, round_up(height, MULTIPLE) - height, 0, round_up(width, MULTIPLE) - width)
 
 
-def rough_scale(pixels: Tensor) -> Scale | None:
-    """One that brings a plane within reach of float32, whatever its units. None if it is constant."""
-    sample = floats(pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1]).double()
-    middle = sample.median()
-    centre, radius = torch.stack([middle, (sample - middle).abs().mean()]).tolist()
-    radius = radius or max(abs(end - centre) for end in extremes(pixels))
-    return Scale(centre, radius) if radius else None
+def _rough_scale(pixels: Tensor) -> tuple[Scale, list[bool]] | None:
+    """Return a scale that brings an HWC plane within reach of float32, and whether each of its channels varies.
 
-
-def told(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
-    """White noise of deviation `sigma`."""
-    if not sigma or not (rough := rough_scale(pixels)):
+    The result is None if none does.
+    """
+    sample = floats(pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1]).flatten(0, 1)
+    varies = [
+        differs or len(set(extremes(pixels[..., channel]))) > 1
+        for channel, differs in enumerate((sample != sample[0]).any(0).tolist())
+    ]
+    if not any(varies):
         return None
+    centre = sample.median().item()
+    distances = (sample - centre).abs()
+    # The median of those that differ at all, since most of a plane may be blank and a few values wild.
+    radius = distances[distances > 0].median().item() if distances.any() else 0
+    return Scale(centre, radius or max(abs(end - centre) for end in extremes(pixels))), varies
+
+
+def _white_noise(stack: Stack, pixels: Tensor, scale: Scale, gains: Tensor, found: bool) -> Noise:
     size = [round_up(side, MULTIPLE) // 2 for side in pixels.shape[:2]]
     log_sigma = torch.full((), math.log(WORKING_NOISE), device=pixels.device).expand(1, 1, *size)
-    conditions = stack.placed(torch.zeros(1, stack.architecture.conditions))
-    return Noise(Scale(rough.centre, sigma / WORKING_NOISE), conditions, log_sigma)
+    return Noise(scale, stack.placed(torch.zeros(1, stack.architecture.conditions)), log_sigma, gains, found)
 
 
-def regions(length: int) -> tuple[Tensor, Tensor]:
-    """Spans of one size, so that they can be batched: at half size, their places, and weights that add up to 1."""
-    count = (length + _REGION - 1) // _REGION
-    size = (length + _OVERLAP * (count - 1) + MULTIPLE * count - 1) // (MULTIPLE * count) * MULTIPLE
-    gaps = count - 1 + 1 // count  # at least 1, with no branch that a trace would fix
-    starts = torch.arange(count) * ((length - size) // MULTIPLE) // gaps * MULTIPLE
-    at = torch.arange(size // 2)
-    places, ramp = starts[:, None] // 2 + at, (2 * at + 1.0).minimum(size - 2 * at - 1.0).clamp(max=_OVERLAP)
-    total = torch.zeros(length // 2).scatter_add(0, places.flatten(), ramp.repeat(count))
-    return places, ramp / total[places]
+def known_noise(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
+    """Describe white noise of deviation `sigma` in an HWC plane. The result is None if there is nothing to remove."""
+    if not sigma or not (rough := _rough_scale(pixels)):
+        return None
+    gains = stack.placed(torch.tensor(rough[1]))[None, :, None, None]
+    return _white_noise(stack, pixels, Scale(rough[0].centre, sigma / WORKING_NOISE), gains, found=True)
 
 
-def _spans(length: int, device: torch.device) -> list[tuple[slice, Tensor]]:
-    places, weights = regions(length)
-    spans = (slice(2 * first, 2 * first + 2 * places.shape[1]) for first in places[:, 0].tolist())
-    return list(zip(spans, weights.to(device), strict=True))
+def typical_deviation(log_sigma: Tensor, level: Tensor) -> Tensor:
+    """Return the root mean square of each (N, 1, H, W) map, as (N, 1). `level` is its profile's log σ."""
+    excess = log_sigma[..., ::4, ::4].flatten(1) - level
+    usual = excess.abs() < _USUAL
+    power = ((2 * excess).exp() * usual).sum(1, keepdim=True)
+    return ((power + 1e-3) / (usual.sum(1, keepdim=True) + 1e-3)).sqrt() * level.exp()
 
 
-def measured(stack: Stack, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of NCHW regions: the variance at half size, the conditions, and the noise's share of the finest detail.
-
-    A constant region has a share of 0.
-    """
-    image = normalised(x)
-    log_sigma, conditions = stack.helper("estimator")(image.x, image.brightness)
-    live = (x != x[..., :1, :1]).flatten(1).any(1)
-    variance = ((2 * log_sigma).exp() * image.unit.square()).where(live[:, None, None, None], 0)
-    ranked = log_sigma[..., ::4, ::4].flatten(1).sort(1)[0]
-    return variance, conditions.where(live[:, None], 0), ranked[:, 3 * ranked.shape[1] // 4].exp().where(live, 0)
-
-
-def summary(conditions: Tensor, shares: Tensor, powers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From (planes, regions, …) to each plane's typical deviation, its conditions, and whether it is worth removing.
-
-    Blown or blank regions have no noise, and say nothing of the rest.
-    """
-    live, weights = (shares > 0).sum(1).clamp(min=1), shares.clamp(max=2 * FAINTEST)[..., None]
-    conditions = (weights * conditions).sum(1) / weights.sum(1).clamp(min=1e-9)
-    return (powers.sum(1) / live).sqrt(), conditions, 4 * (shares > FAINTEST).sum(1) >= live
-
-
-def log_sigma_of(variance: Tensor, typical: Tensor) -> Tensor:
-    """Under the scale at which `typical` is the working noise. `variance` is used up."""
-    return variance.mul_((WORKING_NOISE / typical[:, None, None, None]) ** 2).clamp_(min=1e-10).log_().div_(2)
-
-
-def _estimated(stack: Stack, planes: list[tuple[Tensor, Scale]], pixels: int) -> Iterator[Noise | None]:
-    device = planes[0][0].device
-    height, width = (round_up(side, MULTIPLE) for side in planes[0][0].shape[:2])
-    down, across = _spans(height, device), _spans(width, device)
-    work, count = (
-        list(product(range(len(planes)), down, across)),
-        pixels // (4 * len(down[0][1]) * len(across[0][1])) or 1,
-    )
-    variances, found = torch.zeros(len(planes), 1, height // 2, width // 2, device=device), []
-    for some in (work[start : start + count] for start in range(0, len(work), count)):
+def _map_by_tiles(
+    stack: Stack, planes: list[tuple[Tensor, Scale]], levels: Levels, summary: Tensor, tile: int
+) -> Tensor:
+    height, width = planes[0][0].shape[:2]
+    size = [round_up(side, MULTIPLE) // 2 for side in (height, width)]
+    maps = torch.empty(len(planes), 1, *size, device=planes[0][0].device)
+    for read, keep, write in tiles(height, width, max(tile, 4 * REACH), REACH, MULTIPLE):
         beat()
-        parts = [planes[at][1].tensor(planes[at][0][rows, columns]) for at, (rows, _), (columns, _) in some]
-        variance, conditions, shares = measured(stack, joined([padded(stack.placed(part)) for part in parts]))
-        for (at, (rows, tall), (columns, wide)), here in zip(some, variance.to(variances), strict=True):
-            variances[at, :, _halved(rows), _halved(columns)].addcmul_(here, torch.outer(tall, wide))
-        found.append((conditions, shares, variance.mean((1, 2, 3))))
-    typical, values, worth = summary(
-        *(torch.cat(each).unflatten(0, (len(planes), -1)) for each in zip(*found, strict=True))
+        x = padded(stack.placed(joined([scale.tensor(pixels[read]) for pixels, scale in planes])))
+        log_sigma = map_noise(stack.helper("estimator"), x, levels, summary)
+        maps[..., _halved(write[0]), _halved(write[1])] = log_sigma[..., _halved(keep[0]), _halved(keep[1])]
+    return maps
+
+
+def _estimate_batch(
+    stack: Stack, planes: list[tuple[Tensor, Scale]], varies: Tensor, tile: int, however_faint: bool
+) -> Iterator[Noise]:
+    estimator = stack.helper("estimator")
+    cut = sample_patches(estimator, joined([pixels[None] for pixels, _ in planes]))
+    columns = joined([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])
+    profile = profile_noise(estimator, stack.placed(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
+    levels, found = profile.levels, (profile.is_noisy | however_faint).flatten().tolist()
+    gains, units, conditions = (
+        levels.gains * varies,
+        levels.unit.flatten().tolist(),
+        estimator.conditions(profile.summary),
     )
-    maps = log_sigma_of(variances, typical.to(variances))
-    for at, (size, is_found) in enumerate(zip(typical.tolist(), worth.tolist(), strict=True)):
-        scale = Scale(planes[at][1].centre, planes[at][1].radius * size / WORKING_NOISE)
-        yield Noise(scale, values[at, None], maps[at, None], is_found) if size else None
+    maps: Iterator[tuple[Tensor, float]] = iter(())
+    if rows := [at for at, is_found in enumerate(found) if is_found]:
+        own_levels = Levels(*(each[rows] for each in levels))
+        log_sigma = _map_by_tiles(stack, [planes[at] for at in rows], own_levels, profile.summary[rows], tile)
+        typical = typical_deviation(log_sigma, profile.log_sigma[rows].to(log_sigma))
+        log_sigma.sub_((typical / WORKING_NOISE).log()[..., None, None])
+        maps = zip(log_sigma.split(1), typical.flatten().tolist(), strict=True)
+    for at, (pixels, rough) in enumerate(planes):
+        own_map, size = next(maps) if found[at] else (None, FAINTEST)
+        scale = Scale(rough.centre, rough.radius * units[at] * size / WORKING_NOISE)
+        if found[at]:
+            yield Noise(scale, conditions[at, None], own_map, gains[at, None])
+        else:
+            yield _white_noise(stack, pixels, scale, gains[at, None], found=False)
 
 
-def estimated(stack: Stack, planes: Sequence[Tensor], pixels: int = _REGION**2) -> list[Noise | None]:
-    """Of HWC planes of one shape, with None for a constant one. About so many `pixels` are looked at together."""
-    roughs = [rough_scale(plane) for plane in planes]
-    noises = _estimated(stack, [(plane, rough) for plane, rough in zip(planes, roughs, strict=True) if rough], pixels)
-    return [next(noises) if rough else None for rough in roughs]
+def estimate_noise(
+    stack: Stack, planes: Sequence[Tensor], tile: int, however_faint: bool = False
+) -> list[Noise | None]:
+    """Estimate the noise of HWC planes of one shape, each from itself alone. A constant plane gives None.
+
+    `tile` bounds the memory and does not change the result. With `however_faint`, no plane is taken for clean.
+    """
+    roughs = [_rough_scale(plane) for plane in planes]
+    live = [(plane, *rough) for plane, rough in zip(planes, roughs, strict=True) if rough]
+    count = max(tile**2 // planes[0][..., 0].numel(), 1)
+
+    def noises() -> Iterator[Noise]:
+        for some in (live[start : start + count] for start in range(0, len(live), count)):
+            varies = stack.placed(torch.tensor([each[2] for each in some]))[..., None, None]
+            yield from _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
+
+    found = noises()
+    return [next(found) if rough else None for rough in roughs]

@@ -14,3 +14,8 @@ class Options(options.Options):
     neighbours: int | None = option(
         None, (0, 32), help="Planes on each side that may help. Default: 4 along T or Z, and 0 for unnamed pages."
     )
+
+    @property
+    def insists(self) -> bool:
+        """Whether the user says that there is noise, so that no guess about what a plane is may spare it."""
+        return bool(self.sigma) or self.strength * max(self.luma, self.chroma) > 1

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.estimator import conditions_of, normalised
+from ttc_tools.tasks.denoise.estimator import conditions_of
+from ttc_tools.tasks.denoise.profile import map_noise, profile_noise, sample_patches
 from ttc_tools.transport.pixels import with_channels
 from ttc_tools.transport.stack import Stack
 
@@ -18,15 +19,13 @@ def _parts(patches: Tensor) -> tuple[Tensor, ...]:
 @torch.no_grad()
 def denoised_with_map(stack: Stack, patches: Tensor) -> tuple[Tensor, Tensor]:
     """Patches through a stack with an estimator, and the deviation that it found at each pixel."""
-    results, maps = [], []
+    estimator, results, maps = stack.helper("estimator"), [], []
     for x in _parts(patches):
-        image = normalised(with_channels(x, 3))
-        live = image.unit > 1e-12  # a constant patch has no unit
-        start, brightness = (torch.where(live, each, 0) for each in (image.x, image.brightness))
-        log_sigma, values = stack.helper("estimator")(start, brightness)
-        change = stack.push(start, conditions_of(log_sigma, values, stack.architecture)) - start
-        results.append(x + with_channels(change * image.unit, x.shape[1]))
-        maps.append(F.interpolate(log_sigma, scale_factor=2, mode="bilinear").exp() * image.unit)
+        levels, summary, *_ = profile_noise(estimator, sample_patches(estimator, x.movedim(1, -1)).movedim(-1, 2))
+        log_sigma, start = map_noise(estimator, x, levels, summary), levels.normalise(x)
+        moved = stack.push(start, conditions_of(log_sigma, estimator.conditions(summary), stack.architecture))
+        results.append(x + (moved - start) * levels.gains * levels.unit)
+        maps.append(F.interpolate(log_sigma, scale_factor=2, mode="bilinear").exp() * levels.unit)
     return torch.cat(results), torch.cat(maps)
 
 

@@ -1,8 +1,10 @@
 """Training a denoiser: adapting a bundle, or starting from nothing."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 
+import msgspec
 import torch
 from torch import nn
 
@@ -17,11 +19,13 @@ from ttc_tools.tasks import recipe
 from ttc_tools.tasks.denoise import data
 from ttc_tools.tasks.denoise.applying import Applier
 from ttc_tools.tasks.denoise.architectures import new_architecture
-from ttc_tools.tasks.denoise.degradations import parse_degradation
+from ttc_tools.tasks.denoise.degradations import Simulated, parse_degradation
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE, MapEstimator
-from ttc_tools.tasks.denoise.lessons import Degraded, Learned
+from ttc_tools.tasks.denoise.lessons import Degraded, Learned, Pairs
 from ttc_tools.tasks.denoise.refining import Refine
 from ttc_tools.tasks.denoise.review import review_denoiser
+from ttc_tools.tasks.denoise.selection import CANDIDATES, Selection
+from ttc_tools.tasks.denoise.simulation.mixture import KINDS, simulate_any
 from ttc_tools.training.corpus import load_corpus
 from ttc_tools.transport.pixels import with_channels
 from ttc_tools.transport.stack import Stack
@@ -29,6 +33,8 @@ from ttc_tools.transport.stack import Stack
 _FIRST_ROUND = 0.3  # of the refinement comes before the noise is learned again
 _LOOKED_AT = 0.04  # pixels that a look at the source may denoise, for each that is trained on
 _TRAINED_A_MINUTE = 1e7  # pixels, nominally
+_VALIDATED = 0.07  # Validation denoises so many pixels for each that is trained on, which takes 2% of the time.
+_MOST_VALIDATED = 96  # This bounds the memory for the patches of each kind.
 
 
 class Recipe(recipe.Recipe):
@@ -56,6 +62,13 @@ class Recipe(recipe.Recipe):
         self.architecture = (
             self.base.manifest.architecture if self.base else new_architecture(settings, self.source.patches.shape[1])
         )
+        if self._is_general and self.architecture.estimator:
+            self.architecture = msgspec.structs.replace(self.architecture, learned_pooling=True)
+
+    @property
+    def _is_general(self) -> bool:
+        """Whether the run teaches every kind of picture and noise, as that of the built-in bundle does."""
+        return self.settings.degrade == ("noise:any",)
 
     @cached_property
     def guide(self) -> Stack:
@@ -65,10 +78,23 @@ class Recipe(recipe.Recipe):
         return Applier.holding(*read_bundle(built_in()["denoise"])).stack.to(self.device)
 
     @property
-    def _looked_at(self) -> int:
+    def _trained_pixels(self) -> float:
         settings = self.settings
         trained = (settings.refine_iterations or 0) * settings.batch_size * settings.crop_size**2
-        return round(min(_LOOKED_AT * (trained or (settings.minutes or 0) * _TRAINED_A_MINUTE), 2**22))
+        return trained or (settings.minutes or 0) * _TRAINED_A_MINUTE
+
+    @property
+    def _looked_at(self) -> int:
+        return round(min(_LOOKED_AT * self._trained_pixels, 2**22))
+
+    def _selection(self, run: Run, lessons: Degraded) -> Selection:
+        """Validate on held-out pictures of each kind in `noise:any`."""
+        pixels = _VALIDATED * self._trained_pixels / CANDIDATES / len(KINDS)
+        count = min(max(round(pixels / self.settings.patch_size**2), 2), _MOST_VALIDATED)
+        reseed(self.device, self.settings.seed, "validation")
+        kinds = {kind: replace(lessons, degradation=Simulated(partial(simulate_any, kind=kind))) for kind in KINDS}
+        pairs = {kind: each.draw_pictures(count, held_out=True) for kind, each in kinds.items()}
+        return Selection(run, self.base.stack if self.base else None, pairs)
 
     def helpers(self) -> dict[str, nn.Module]:
         if not self.architecture.estimator:
@@ -94,7 +120,7 @@ class Recipe(recipe.Recipe):
 
     def _prepare(self, run: Run, again: bool) -> None:
         if self.base and not again:
-            self.revert(run)
+            self.copy_base(run)
         if isinstance(self.lessons, Learned):
             reseed(self.device, self.settings.seed, "harvest")
             stack = run.stack if again and self.architecture.estimator else self.guide
@@ -111,6 +137,11 @@ class Recipe(recipe.Recipe):
                 ("refining", _FIRST_ROUND, None),
                 ("refining with the noise learned again", 1 - _FIRST_ROUND, again),
             ]
+        pairs: Callable[[int], Pairs] = lambda count: lessons.draw(run.found, count)  # noqa: E731
+        select = None
+        if isinstance(lessons, Degraded) and self.architecture.estimator:
+            pairs = lessons.draw_pictures
+            select = partial(self._selection, run, lessons) if self._is_general else None
         return [
             Refine(
                 label=label,
@@ -121,7 +152,8 @@ class Recipe(recipe.Recipe):
                 cost=settings.steps / 2,
                 before=before,
                 run=run,
-                pairs=lambda count: lessons.draw(run.found, count),
+                pairs=pairs,
+                select=select,
                 images=self.target,
                 deep=not self.source.eight_bit,
                 teaches=not self.base and not before,

@@ -1,6 +1,7 @@
 """After the paper's steps: the critics, and the noise estimator if there is one, trained together on pairs."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,8 +15,11 @@ from ttc_tools.engine.pools import Samples, crops
 from ttc_tools.engine.ranks import rank
 from ttc_tools.engine.run import Run
 from ttc_tools.engine.stages import Stage
-from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of, normalised
+from ttc_tools.tasks.denoise.degradations import LEVEL
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
 from ttc_tools.tasks.denoise.lessons import Pairs
+from ttc_tools.tasks.denoise.levels import measure_levels, repeat_rows
+from ttc_tools.tasks.denoise.selection import Selection
 from ttc_tools.tasks.denoise.simulation.draws import blurred, sometimes
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.transport.critic import Conditions
@@ -25,9 +29,9 @@ from ttc_tools.transport.stack import Stack
 _REFINED_STEP = 0.05
 _EARLY_STEPS_WEIGHT = 0.03
 _BORDER = 2  # pixels of a crop that see too little to be worth scoring
-_LEVEL = 2 / 255
 _LOG_RANGE = (-4.5, 6.5)  # of σ, in an image's unit
 _TOLD = 0.15  # of the pairs with white noise are given its deviation, as --sigma does
+_MOST_USES = 2  # A patch is in about so many minibatches.
 _TEACHING = 1500  # iterations over which the true map gives way to whatever serves the critics
 
 
@@ -40,31 +44,42 @@ def _is_white(noise: Tensor) -> Tensor:
     return (correlation < 0.05) & (unevenness < 0.2)
 
 
+def _patches(pictures: Tensor) -> Tensor:
+    """Cut pictures that are some squares wide into those squares, one picture after another."""
+    return pictures.unflatten(3, (-1, pictures.shape[2])).movedim(3, 1).flatten(0, 1)
+
+
 def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
-    """Pairs in the estimator's unit, with the true map, and weights that make faint and heavy noise count alike."""
-    x, y = pairs.x, pairs.y
+    """Return pairs in the estimator's unit, the true map, and weights that make faint and heavy noise count alike.
+
+    Each entry is (pictures, patches, ...). A picture's patches share their levels, as they do when it is denoised.
+    """
+    x, y, count = pairs.x, pairs.y, pairs.x.shape[3] // pairs.x.shape[2]
     if deep:  # the floors below are an 8-bit file's, and this noise may lie far under them
-        gain = (8 * _LEVEL / ((x - y).std((1, 2, 3)).median() + 1e-9)).clamp(1, 1e4)
+        gain = (8 * LEVEL / ((x - y).std((1, 2, 3)).median() + 1e-9)).clamp(1, 1e4)
         x, y = x * gain, y * gain
-    flat = x.std((2, 3), keepdim=True).amax(1, keepdim=True) < 0.15 * _LEVEL  # which would have no unit
-    x, y = (with_channels(each, 3) for each in (x + flat * (_LEVEL / 4) * torch.randn_like(x), y))
-    image, power = normalised(x), F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2) * pairs.own_share
+    flat = x.std((2, 3), keepdim=True).amax(1, keepdim=True) < 0.15 * LEVEL  # which would have no unit
+    x, y = (with_channels(each, 3) for each in (x + flat * (LEVEL / 4) * torch.randn_like(x), y))
+    levels, detail = measure_levels(_patches(x), count)
+    x, y, level = levels.normalise(x), levels.normalise(y), LEVEL / levels.unit
+    power = F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2) * pairs.own_share
     whole = power.mean((2, 3), keepdim=True)
-    floor = torch.where(whole > 0, 0.8 * _LEVEL, 1.5 * _LEVEL) ** 2
-    weight = image.unit**2 / ((blurred(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).sqrt()
+    floor = torch.where(whole > 0, 0.8 * level, 1.5 * level) ** 2
 
     def logarithm(variance: Tensor) -> Tensor:
-        return ((variance + (0.15 * _LEVEL) ** 2).sqrt() / image.unit).log().clamp(*_LOG_RANGE)
+        return ((variance + (0.15 * level) ** 2).log() / 2).clamp(*_LOG_RANGE)
 
-    return {
-        "x": image.x,
-        "y": (y - image.centre) / image.unit,
-        "brightness": image.brightness,
-        "weight": weight,
+    maps = {
+        "x": x,
+        "y": y,
+        "weight": ((blurred(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).rsqrt(),
         "log sigma": logarithm(blurred(power, 2).clamp(min=0)),
-        "log whole": logarithm(whole),
-        "told": (_is_white(x - y) & sometimes(x, _TOLD)).to(x.dtype),
     }
+    samples = {name: _patches(values) for name, values in maps.items()}
+    samples["brightness"] = levels.repeat(count).brightness(samples["x"])
+    samples["log whole"] = repeat_rows(logarithm(whole), count)
+    samples["told"] = repeat_rows((_is_white(x - y) & sometimes(x, _TOLD)).to(x.dtype), count)
+    return {name: values.unflatten(0, (-1, count)) for name, values in samples.items()} | {"detail": detail}
 
 
 def _error(
@@ -79,9 +94,17 @@ def _error(
     return torch.stack(terms).sum()
 
 
-def _joint_error(stack: Stack, batch: Samples, crop: int, teaching: Tensor) -> Tensor:
-    """The estimator sees whole patches, and the critics, which cost far more, the same crop of each."""
-    log_sigma, values = stack.helper("estimator")(batch["x"], batch["brightness"])
+def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -> Tensor:
+    """Return the loss of the estimator and the critics together, used as they are on a whole picture.
+
+    The estimator sees whole patches. The critics, which cost far more, see the same crop of each.
+    """
+    estimator, batch = stack.helper("estimator"), {name: each.flatten(0, 1) for name, each in pictures.items()}
+    # A photo has many patches, so any kind of content may make up any share of it. Random weights imitate that.
+    weights = (pictures["detail"] > 0) * torch.rand_like(pictures["detail"]) if estimator.learned_pooling else None
+    features = estimator.encode(batch["x"], batch["brightness"])
+    log_sigma, summary = estimator.decode(features, batch["brightness"], weights=weights)
+    values = estimator.conditions(summary)
     told, side = batch["told"], batch["x"].shape[2]
     conditions = conditions_of(
         log_sigma.lerp(batch["log whole"].expand_as(log_sigma), told),
@@ -104,10 +127,11 @@ def _joint_error(stack: Stack, batch: Samples, crop: int, teaching: Tensor) -> T
 @dataclass(kw_only=True)
 class Refine(Stage):
     run: Run
-    pairs: Callable[[int], Pairs]
+    pairs: Callable[[int], Pairs]  # So many patches, some of which may lie side by side as one picture.
     images: Corpus  # of the size of the pairs
     deep: bool = False
     teaches: bool = True  # the estimator is new
+    select: Callable[[], Selection] | None = None  # Without it, the last weights are kept.
 
     @torch.no_grad()
     def begin(self) -> None:
@@ -132,19 +156,30 @@ class Refine(Stage):
             if not estimates:
                 batch = crops(self._pool.samples, settings.batch_size, crop)
                 return _error(stack, batch["x"], batch["y"], None, 1, 1e-4)
-            rows = torch.randint(count * chunks, (settings.batch_size,), device=run.device)
+            pictures, patches = self._pool.samples["detail"].shape
+            rows = torch.randint(pictures, (math.ceil(settings.batch_size / patches),), device=run.device)
             batch = {name: values[rows] for name, values in self._pool.samples.items()}
             return _joint_error(stack, batch, settings.crop_size, self._teaching)
 
         self._before, self._teaching = copy.deepcopy(stack.state_dict()), torch.zeros((), device=run.device)
+        self._selection = self.select() if self.select else None
         self._pool = run.pool(draw, chunks, (run.position.stage, rank()))
-        # Renewed often enough that the critics see a noisy pixel about once.
-        self._period = max(round(count * settings.patch_size**2 / settings.batch_size / settings.crop_size**2), 1)
+        # The critics see a noisy pixel about once. The estimator sees whole patches, so a long run draws more often.
+        uses = min((settings.patch_size / settings.crop_size) ** 2, _MOST_USES if self.select else math.inf)
+        self._period = max(round(uses * count / settings.batch_size), 1)
         return Learner(loss, Optimiser(stack, (0.9, 0.99), settings.method.muon, clip=0.5 if estimates else 0.1))
 
     def refresh(self, iteration: int) -> None:
         self._pool.advance(iteration // self._period)
-        self._teaching.fill_(max(0.5 * (1 - iteration / _TEACHING) * self.teaches, 0.03))
+        self._teaching.fill_(max(0.5 * (1 - iteration / _TEACHING) * self.teaches, 0.06))
+
+    def observe(self, iterations: int, done: float) -> None:
+        if self._selection:
+            self._selection.update(iterations, done)
+
+    def finish(self, losses: Tensor) -> None:
+        if self._selection:
+            self._selection.finish()
 
     def abandon(self) -> None:
         self.run.stack.load_state_dict(self._before)

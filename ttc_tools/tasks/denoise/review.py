@@ -66,7 +66,8 @@ def review_denoiser(
     elif recipe.architecture.estimator:
         rivals[_BUILT_IN] = guide()
     rivals[_RESULT] = result
-    if recipe.base and result.step_sizes == recipe.base.stack.step_sizes:
+    # A run on noise:any has already chosen its weights, on far more pictures than are looked at here.
+    if recipe.base and result.step_sizes == recipe.base.stack.step_sizes and "candidates" not in run.found:
         rivals[_BLEND] = _between(recipe.base.stack, result)
     estimated = isinstance(lessons, Learned) and not lessons.real
     trials, inputs = _trials(recipe, lessons, rivals, pixels)

@@ -8,9 +8,9 @@ import numpy as np
 from ttc_tools.errors import TtcError
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.picture import Page
-from ttc_tools.planes.planes import Plane
+from ttc_tools.planes.planes import Plane, Planes
 from ttc_tools.planes.raster import Raster
-from ttc_tools.tasks.denoise.applying import planes_to_denoise, series_of
+from ttc_tools.tasks.denoise.applying import series_of
 from ttc_tools.training.corpus import Shown, standard_pages
 
 _CELL = 8  # pixels that are averaged before gains are fitted, so that noise does not bias them
@@ -43,7 +43,7 @@ def _side_by_side(own: np.ndarray, other: np.ndarray) -> np.ndarray | None:
 
 
 def _groups(page: Page) -> list[list[Plane]]:
-    return planes_to_denoise(Raster.of(page)).groups
+    return Planes(Raster.of(page), 0, measured=True, guesses=True).groups
 
 
 def _is_series(page: Page) -> bool:

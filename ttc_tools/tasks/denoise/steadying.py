@@ -15,7 +15,7 @@ def _following(before: Noise, now: Noise) -> Noise:
         return now
     scale = replace(now.scale, radius=before.scale.radius * ratio**_NEW)
     conditions, log_sigma = before.conditions.lerp(now.conditions, _NEW), before.log_sigma.lerp(now.log_sigma, _NEW)
-    return Noise(scale, conditions, log_sigma, before.found or now.found)
+    return Noise(scale, conditions, log_sigma, now.gains, before.found or now.found)
 
 
 def steadied(plane: Plane, noise: Noise | None) -> Noise | None:

@@ -10,8 +10,10 @@ from ttc_tools.tasks.denoise.simulation.draws import (
     filtered,
     framed,
     gaussian,
+    grey,
     log_uniform,
     mixed,
+    on_some,
     smooth_field,
     sometimes,
     unframed,
@@ -19,6 +21,7 @@ from ttc_tools.tasks.denoise.simulation.draws import (
     zoomed,
 )
 from ttc_tools.tasks.denoise.simulation.files import Pair, delivered, saved
+from ttc_tools.tasks.denoise.simulation.scenes import defocus, overexposed
 from ttc_tools.transport.spectra import colour_basis
 
 _TOE = 0.002  # keeps the tone curve's slope finite at black
@@ -80,15 +83,39 @@ class _Camera:
         return zoomed(mixed(colour_basis(3).T, x), self.zoom).clamp(0, 1)
 
 
-def camera(photos: Tensor) -> Pair:
+def _reduce_noise(noisy: Tensor, clean: Tensor) -> Tensor:
+    """Do what cameras and phones do before they save a photo, and return the noisy side.
+
+    Fine noise is smoothed where the picture looks flat, and in colour far more than in brightness. That leaves soft
+    grain, specks that were taken for detail, ragged edges and wide blotches of colour.
+    """
+    noise = mixed(colour_basis(3), noisy - clean)
+    kept = uniform(noise, 0.08, 0.6), log_uniform(noise, 0.01, 0.25)
+    widths = log_uniform(noise, 0.6, 2.5), log_uniform(noise, 1.2, 8)
+    luma, chroma = (share + (1 - share) * gaussian(noise, width) for share, width in zip(kept, widths, strict=True))
+    smooth = filtered(noise, torch.cat([luma, chroma, chroma], 1))
+    both, width = framed(torch.cat([grey(noisy), grey(noisy - clean)], 1)), uniform(noise, 0.6, 1.3)
+    detail, grain = unframed(filtered(both, gaussian(both, width) - gaussian(both, 2 * width))).square().chunk(2, 1)
+    detail, grain = blurred(detail, uniform(noise, 0.7, 2)).clamp(min=0), blurred(grain, 10).clamp(min=1e-9)
+    spared = (detail / (detail + log_uniform(noise, 3, 20) * grain)) ** 1.5
+    spared = spared * torch.cat([uniform(noise, 0.2, 1), *[uniform(noise, 0, 0.6) ** 2] * 2], 1)
+    return (clean + mixed(colour_basis(3).T, smooth.lerp(noise, spared))).clamp(0, 1)
+
+
+def camera(photos: Tensor, reduces_noise: bool = False) -> Pair:
+    """Take the photos again with a noisy sensor. A camera that `reduces_noise` is used in dimmer light."""
     # At full size a camera's picture is softer than a photograph made ready to be shown.
     photos = blurred(zoomed(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
+    photos = overexposed(on_some(0.3, defocus, photos), 0.1)
     device = _Camera(photos)
-    raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, 2.5e-2)
+    raw, shot = device.mosaic(photos), log_uniform(photos, 3e-4 if reduces_noise else 1e-4, 2.5e-2)
     read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()
     noise = (shot * raw + read).sqrt() * torch.randn_like(raw) + banding(raw, 0.15) * read.sqrt() / 2
     noise = noise * either(0.3, (0.25 * smooth_field(raw, 3)).exp(), 1)
     noisy, clean = device.developed(raw + noise), device.developed(raw)
     # A stack keeps local means, so the target takes on the bias that clipping and tone curves give to noise.
-    clean = clean + blurred((noisy + device.developed(raw - noise)) / 2 - clean, 1.5)
-    return delivered((saved(noisy), clean), 0.5, (70, 98), (device.zoom == 1) & sometimes(raw, 0.12))
+    clean = clean + blurred((noisy + device.developed(raw - noise)) / 2 - clean, 3)
+    if reduces_noise:
+        noisy = _reduce_noise(noisy, clean)
+    jpeg, qualities = (0.85, (80, 99)) if reduces_noise else (0.45, (70, 98))
+    return delivered((saved(noisy), clean), jpeg, qualities, (device.zoom == 1) & sometimes(raw, 0.08))

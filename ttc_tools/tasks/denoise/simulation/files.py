@@ -51,6 +51,8 @@ def compressed(images: tuple[Tensor, ...], chosen: Tensor, qualities: tuple[floa
 
     Both sides of a pair go through it, so that a clean JPEG counts as clean.
     """
+    if not chosen.any():
+        return images
     quality, (luma, chroma), to_ycc = uniform(chosen, *qualities), _standard_tables(), torch.tensor(_TO_YCC)
     down, across = torch.randint(16, (2,)).tolist() if pick(0, 1) < 0.6 else (0, 0)  # as in a crop
     factor, results = 2 if pick(0, 1) < 0.7 else 1, []

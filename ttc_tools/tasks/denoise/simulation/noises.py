@@ -1,12 +1,10 @@
-"""White noise, grain and counted photons, and the mixture of every kind."""
-
-from collections.abc import Callable
+"""White noise, grain counted photons and compression, and clean pictures with no fault."""
 
 import torch
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.simulation import scenes
-from ttc_tools.tasks.denoise.simulation.camera import banding, camera
+from ttc_tools.tasks.denoise.simulation import patterns, scenes
+from ttc_tools.tasks.denoise.simulation.camera import banding
 from ttc_tools.tasks.denoise.simulation.draws import (
     blurred,
     either,
@@ -15,6 +13,7 @@ from ttc_tools.tasks.denoise.simulation.draws import (
     grey,
     log_uniform,
     mixed,
+    on_some,
     smooth_field,
     sometimes,
     uniform,
@@ -26,7 +25,7 @@ from ttc_tools.transport.spectra import colour_basis
 
 
 def white(photos: Tensor) -> Pair:
-    x = scenes.overexposed(either(0.02, scenes.line_art(photos), photos), 0.08)
+    x = scenes.overexposed(on_some(0.02, scenes.line_art, photos), 0.08)
     (x,), mono = compressed((x,), sometimes(x, 0.6), (70, 95)), sometimes(x, 0.14)  # most pictures have been a JPEG
     x, noise = (
         torch.where(mono, each[0], each[1]) for each in ((grey(x), x), (torch.randn_like(grey(x)), torch.randn_like(x)))
@@ -57,8 +56,8 @@ def _grain_spectrum(x: Tensor, size: Tensor, coloured: Tensor) -> Tensor:
         return unit_power(gaussian(x, deviation, deviation * log_uniform(x, 0.85, 1.18)))
 
     luma = lump(size, size) + 0.35 * uniform(x, 0, 1).square() * lump(1, 3)
-    luma = luma * (1 - either(0.3, uniform(x, 0.3, 1), 0) * gaussian(x, 2 * size + 0.5))  # sharpened
-    blotches = (lump(size / 2, size + 1.5) + uniform(x, 0, 0.7) * lump(2, 5)) * log_uniform(x, 0.1, 1.2)
+    luma = luma * (1 - either(0.4, uniform(x, 0.3, 1), 0) * gaussian(x, 2 * size + 0.5))  # sharpened
+    blotches = (lump(size / 2, size + 1.5) + uniform(x, 0, 1) * lump(2, 7)) * log_uniform(x, 0.04, 1.2)
     chroma = either(0.3, luma * log_uniform(x, 0.5, 2), blotches) * coloured
     return torch.cat([luma, chroma * uniform(x, 0.6, 1.4), chroma * uniform(x, 0.6, 1.4)], 1)
 
@@ -66,7 +65,8 @@ def _grain_spectrum(x: Tensor, size: Tensor, coloured: Tensor) -> Tensor:
 def grain(photos: Tensor) -> Pair:
     """Correlated noise that follows brightness: cameras' JPEGs, film scans, enlarged files."""
     coarse, mono, zoom = sometimes(photos, 0.4), sometimes(photos, 0.15), either(0.7, uniform(photos, 1, 2.5), 1)
-    x = scenes.overexposed(zoomed(photos, zoom).clamp(0, 1) * log_uniform(photos, 0.25, 1.5).clamp(max=1), 0.1)
+    x = on_some(0.25, scenes.defocus, zoomed(photos, zoom).clamp(0, 1))
+    x = scenes.overexposed(on_some(0.15, scenes.colour_cast, x) * log_uniform(photos, 0.25, 2).clamp(max=1), 0.12)
     x = torch.where(mono, grey(x), x)
     x = either(0.2, 0.8 * x + uniform(x, 0, 0.2), x)
     size = torch.where(coarse, uniform(x, 0.5, 0.8) * zoom, uniform(x, 0, 0.9))
@@ -80,9 +80,12 @@ def grain(photos: Tensor) -> Pair:
         * (1 + either(0.6, uniform(x, 0, 2), 0) * spared_by_camera(x))
         * either(0.3, (0.3 * smooth_field(x, 3)).exp(), 1)
     )
+    shade = (
+        shade * (either(0.3, uniform(x, 0.1, 0.5), 0) * ~mono * torch.randn_like(x[..., :1, :1])).exp()
+    )  # a dye layer
     noise = unit_power(noise * shade) * log_uniform(x, 1.5, 22) / 255
-    bias = blurred(((x + noise).clamp(0, 1) + (x - noise).clamp(0, 1)) / 2 - x, 1.5)
-    return delivered((saved(x + noise), saved(x) + bias), 0.65, (60, 98), ~coarse & sometimes(x, 0.22))
+    bias = blurred(((x + noise).clamp(0, 1) + (x - noise).clamp(0, 1)) / 2 - x, 3)
+    return delivered((saved(x + noise), saved(x) + bias), 0.65, (70, 99), ~coarse & sometimes(x, 0.22))
 
 
 def _detector_noise(rate: Tensor, read: Tensor) -> Tensor:
@@ -97,55 +100,49 @@ def _detector_noise(rate: Tensor, read: Tensor) -> Tensor:
     return either(0.07, lines + uniform(rate, 0, 0.7) * noise.roll(1, 1), noise)
 
 
-def photons(photos: Tensor) -> Pair:
-    """Counted photons, with a detector's gain and read noise. Most are grey, and some are three dyes."""
-    x, dyes = either(0.85, scenes.cells(photos), grey(photos)).clamp(min=0), sometimes(photos, 0.1)
-    others = [x.lerp(x.roll(shift, 0), uniform(x, 0, 1)) * uniform(x, 0.1, 1) for shift in (1, 2)]
-    light = torch.where(dyes, torch.cat([x, *others], 1), x)
-    rate = light + either(0.5, log_uniform(x, 1e-4, 0.01), log_uniform(x, 0.01, 0.6))
-    rate = rate * either(0.06, log_uniform(x, 0.3, 3), log_uniform(x, 3, 1500))
-    read = either(0.45, log_uniform(x, 0.01, 0.3), log_uniform(x, 0.3, 5))
-    noise, white_level = _detector_noise(rate, read), rate.amax((1, 2, 3), keepdim=True) * log_uniform(x, 0.7, 5)
-    offset = either(0.75, uniform(x, 0, 0.05) + 2 * read / white_level, -uniform(x, 0, 0.01))
+def _count_photons(light: Tensor) -> Pair:
+    """Record light from 0 to 1 with a detector of random sensitivity, gain and read noise."""
+    rate = light + either(0.5, log_uniform(light, 1e-4, 0.01), log_uniform(light, 0.01, 0.6))
+    rate = rate * either(0.06, log_uniform(light, 0.2, 3), log_uniform(light, 3, 1500))
+    read = either(0.45, log_uniform(light, 0.01, 0.3), log_uniform(light, 0.3, 5))
+    noise, white_level = _detector_noise(rate, read), rate.amax((1, 2, 3), keepdim=True) * log_uniform(light, 0.7, 5)
+    offset = either(0.75, uniform(light, 0, 0.05) + 2 * read / white_level, -uniform(light, 0, 0.01))
     clean = rate / white_level + offset
-    noisy, clipped = clean + torch.where(dyes, noise, noise[:, :1]) / white_level, sometimes(x, 0.5)
+    noisy, clipped = clean + noise / white_level, sometimes(light, 0.5)
     bias = blurred(noisy.clamp(0, 1) - noisy - clean.clamp(0, 1) + clean, 3)
     return torch.where(clipped, saved(noisy), noisy), torch.where(clipped, clean.clamp(0, 1) + bias, clean)
 
 
-def nothing(photos: Tensor) -> Pair:
-    """Clean pictures, so that texture and text are not taken for noise."""
-    x = either(0.12, scenes.grit(photos), either(0.06, scenes.line_art(photos), photos))
-    x = either(0.15, zoomed(x, uniform(x, 1, 2.5)), x)
-    x = scenes.pages(either(0.1, scenes.cells(x), x), 0.25)
-    (x,) = compressed((saved(either(0.15, grey(x), x)),), sometimes(x, 0.55), (60, 98))
+def photons(photos: Tensor) -> Pair:
+    """Count the photons of grey scenes, most of them like fluorescence."""
+    return _count_photons(on_some(0.85, scenes.cells, grey(photos)).clamp(min=0))
+
+
+def dyes(photos: Tensor) -> Pair:
+    """Store three dyes as red, green and blue. They may lie in different places, and one may be dim or missing."""
+    x = torch.cat([scenes.cells(each) for each in (photos, photos.flip(2), photos.flip(3))], 1)
+    x = x.lerp(x[:, :1], either(0.5, uniform(x, 0, 1), 0)) * (torch.rand_like(x[..., :1, :1]) * 0.9 + 0.1)
+    present = ~((uniform(x, 0, 3).floor() == torch.arange(3, device=x.device)[:, None, None]) & sometimes(x, 0.3))
+    noisy, clean = _count_photons(x * (present | sometimes(x, 0.7)))
+    present = present | sometimes(x, 0.3)  # A channel without dye may still have been recorded.
+    return noisy * present, clean * present
+
+
+def heavy_jpeg(photos: Tensor) -> Pair:
+    """Compress photos and artwork so hard that the blocks and ringing are the fault, over noise or none."""
+    x = on_some(0.35, patterns.flat_art, on_some(0.15, scenes.line_art, scenes.pages(photos, 0.1)))
+    x = on_some(0.1, grey, zoomed(x, either(0.5, uniform(x, 1, 1.6), 1)).clamp(0, 1))
+    is_grey = (x == x[:, :1]).flatten(1).all(1)[:, None, None, None] | sometimes(x, 0.5)
+    noise = torch.where(is_grey, torch.randn_like(grey(x)), torch.randn_like(x)) * either(0.35, uniform(x, 3, 16), 0)
+    return compressed((x + noise / 255,), sometimes(x, 1), (15, 58))[0], x
+
+
+def clean(photos: Tensor) -> Pair:
+    """Return clean pictures as both sides, so that texture and text are not taken for noise."""
+    x = on_some(0.12, scenes.squeeze, on_some(0.05, scenes.line_art, photos))
+    x = on_some(0.15, scenes.colour_cast, on_some(0.22, patterns.with_texture, x))
+    x = zoomed(on_some(0.03, patterns.flat_art, x), either(0.2, uniform(x, 1, 2.5), 1))
+    x = on_some(0.1, scenes.defocus, x.lerp(x.mean((2, 3), keepdim=True), either(0.2, uniform(x, 0.3, 0.8), 0)))
+    x = scenes.pages(on_some(0.07, scenes.cells, x), 0.17)
+    (x,) = compressed((saved(on_some(0.15, grey, x)),), sometimes(x, 0.55), (70, 98))
     return x, x
-
-
-def _with_blanks(pair: Pair) -> Pair:
-    """Borders and blown areas, which say nothing about the noise elsewhere."""
-    x = pair[0]
-    bar = torch.linspace(0, 1, x.shape[2], device=x.device)[:, None] < uniform(x, 0.05, 0.6)
-    chosen, level = sometimes(x, 0.08), either(0.5, uniform(x, 0, 2).clamp(max=1), 0)
-    blank = torch.where(sometimes(x, 0.5), bar, smooth_field(x, 4) > uniform(x, 0, 1)) & chosen
-    in_range = (x.amin((1, 2, 3), keepdim=True) >= 0) & (x.amax((1, 2, 3), keepdim=True) <= 1)
-    noisy, clean = (torch.where(blank, level, side) for side in pair)
-    if len(rows := (chosen & in_range & sometimes(x, 0.5)).flatten().nonzero()[:, 0]):
-        noisy[rows], clean[rows] = compressed((noisy[rows], clean[rows]), chosen[rows], (80, 98))
-    return noisy, clean
-
-
-_SHARES: dict[Callable[[Tensor], Pair], float] = {white: 0.32, camera: 0.16, grain: 0.19, photons: 0.2, nothing: 0.13}
-
-
-def anything(photos: Tensor) -> Pair:
-    photos = scenes.pages(photos, 0.012)
-    kinds = torch.multinomial(torch.tensor(list(_SHARES.values())), len(photos), replacement=True)
-    noisy, clean = torch.empty_like(photos), torch.empty_like(photos)
-    for number, kind in enumerate(_SHARES):
-        if len(rows := (kinds == number).nonzero()[:, 0].to(photos.device)):
-            noisy[rows], clean[rows] = (side.expand(-1, 3, -1, -1) for side in kind(photos[rows]))
-    return _with_blanks((noisy, clean))
-
-
-NOISES: dict[str, Callable[[Tensor], Pair]] = {"any": anything, "camera": camera, "grain": grain, "photons": photons}

@@ -12,22 +12,18 @@ from torch import Tensor
 from ttc_tools.tasks.denoise.simulation.draws import (
     blurred,
     either,
-    filtered,
-    gaussian,
     grey,
     log_uniform,
+    pick,
+    smooth_field,
+    smooth_noise,
     sometimes,
+    sparse_points,
     uniform,
-    unit_power,
 )
-from ttc_tools.transport.filters import mirrored
+from ttc_tools.transport.filters import mirrored, resize
 
 _PAGE_SIDE, _PAGES = 256, 600
-
-
-def _smooth_noise(like: Tensor, finest: float, coarsest: float) -> Tensor:
-    size = log_uniform(like, finest, coarsest)
-    return unit_power(filtered(torch.randn_like(like), gaussian(like, size, size * log_uniform(like, 0.6, 1.6))))
 
 
 def _peak_at_one(x: Tensor) -> Tensor:
@@ -37,19 +33,19 @@ def _peak_at_one(x: Tensor) -> Tensor:
 def cells(photos: Tensor) -> Tensor:
     """Grey scenes like fluorescence, on a dark ground: a photo's detail, filaments, bodies and spots."""
     x = grey(photos)
-    body = ((_smooth_noise(x, 5, 28) - uniform(x, -0.6, 1.3)) * log_uniform(x, 3, 30)).sigmoid()
-    strands = (-(_smooth_noise(x, 3, 16) / log_uniform(x, 0.03, 0.2)).square()).exp()
-    points = (torch.rand_like(x) < log_uniform(x, 2e-4, 2e-2)) * (0.7 * torch.randn_like(x)).exp()
+    body = ((smooth_noise(x, 5, 28) - uniform(x, -0.6, 1.3)) * log_uniform(x, 3, 30)).sigmoid()
+    strands = (-(smooth_noise(x, 3, 16) / log_uniform(x, 0.03, 0.2)).square()).exp()
+    points = sparse_points(x, log_uniform(x, 2e-4, 2e-2), 0.7)
     parts = {  # with the share of scenes that has each
         _peak_at_one(either(0.5, x, 1 - x).clamp(min=0) ** uniform(x, 1, 5)): 0.6,
         _peak_at_one((x - blurred(x, uniform(x, 2, 8))).clamp(min=0)): 0.4,
-        strands * (0.8 * _smooth_noise(x, 3, 20)).sigmoid(): 0.35,
+        strands * (0.8 * smooth_noise(x, 3, 20)).sigmoid(): 0.35,
         _peak_at_one(blurred(points, log_uniform(x, 0.5, 2.5)).clamp(min=0)): 0.4,
     }
     detail = log_uniform(x, 0.01, 0.2) + sum(
         part * either(share, log_uniform(x, 0.15, 1), 0) for part, share in parts.items()
     )
-    stain = either(0.3, log_uniform(x, 0.15, 1), 0) * body * (1 + 0.2 * _smooth_noise(x, 1, 4)).clamp(min=0)
+    stain = either(0.3, log_uniform(x, 0.15, 1), 0) * body * (1 + 0.2 * smooth_noise(x, 1, 4)).clamp(min=0)
     scene = blurred(detail * either(0.55, body, 1) + stain, log_uniform(x, 0.6, 3.2)).clamp(min=0)
     return _peak_at_one(scene + either(0.5, uniform(x, 0, 0.6), 0) * blurred(scene, uniform(x, 3, 8)).clamp(min=0))
 
@@ -64,22 +60,6 @@ def line_art(photos: Tensor) -> Tensor:
     )
     ground = either(0.5, paper, (blurred(photos, 5) * 3).round().clamp(0, 3) / 3)
     return ground.lerp(pen.expand_as(photos), ink)
-
-
-def grit(photos: Tensor) -> Tensor:
-    """Sand, stone or cloth under each photo's light. Unlike noise it is lit from one side, and has one colour."""
-    x = grey(photos)
-    size = log_uniform(x, 0.5, 1.6)
-    relief = unit_power(filtered(torch.randn_like(x), gaussian(x, size, size * log_uniform(x, 0.8, 2.2))))
-    relief = relief + uniform(x, 0.3, 2) * _smooth_noise(x, 1.5, 5)
-    shade = unit_power(relief.roll(1, 2) - relief + uniform(x, -1, 1) * (relief.roll(1, 3) - relief))
-    specks = blurred((torch.rand_like(x) < log_uniform(x, 3e-3, 0.08)) * torch.randn_like(x).abs(), size * 0.7)
-    texture = unit_power(
-        shade + uniform(x, -1.5, 1.5) * unit_power(specks) + uniform(x, 0.1, 0.6) * _smooth_noise(x, 1, 4)
-    )
-    texture = texture * (uniform(x, 0.15, 0.5) * _smooth_noise(x, 3, 24)).exp()
-    ground = photos.mean((2, 3), keepdim=True).lerp(blurred(photos, log_uniform(x, 1, 8)), uniform(x, 0.1, 1))
-    return (ground * (log_uniform(x, 0.04, 0.3) * texture).exp()).clamp(0, 1)
 
 
 def _tone(chance: random.Random, light: bool) -> tuple[int, ...]:
@@ -144,6 +124,27 @@ def pages(photos: Tensor, share: float) -> Tensor:
         x = mirrored(x, 0, max(height - _PAGE_SIDE, 0), 0, max(width - _PAGE_SIDE, 0))
         result[rows] = x[..., :height, :width]
     return result
+
+
+def defocus(photos: Tensor) -> Tensor:
+    """Blur and flatten some or all of each photo. At full size, much of a real photo is wall, sky or out of focus."""
+    soft = blurred(photos, log_uniform(photos, 1.5, 8))
+    soft = soft.lerp(soft.mean((2, 3), keepdim=True), either(0.6, uniform(photos, 0.3, 1), 0))
+    edge = (smooth_field(photos, 3) + uniform(photos, -0.5, 2)) * log_uniform(photos, 3, 100)
+    return photos.lerp(soft, edge.sigmoid() * either(0.4, uniform(photos, 0.7, 1), 1)).clamp(0, 1)
+
+
+def colour_cast(photos: Tensor) -> Tensor:
+    """Light the photos as a sunset or a street lamp does, so that one channel may be blown and another nearly black."""
+    gains = (uniform(photos, 0.2, 0.8) * torch.randn_like(photos[..., :1, :1])).exp()
+    return (photos.lerp(grey(photos), either(0.6, uniform(photos, 0.4, 1), 0)) * gains).clamp(0, 1)
+
+
+def squeeze(photos: Tensor) -> Tensor:
+    """Foreshorten the photos, as water and fields are when they are seen from low down."""
+    height, width = photos.shape[2:]
+    squeezed = resize(photos, round(height / pick(1.5, 4)), width)
+    return mirrored(squeezed, 0, height - squeezed.shape[2], 0, 0).clamp(0, 1)
 
 
 def overexposed(photos: Tensor, share: float) -> Tensor:

@@ -1,0 +1,95 @@
+"""One estimate of the noise for a whole picture, made from patches that are spread over it.
+
+Every part of the picture is then mapped with that one estimate, so no part decides for itself whether it is clean.
+These functions work on batches and do not branch on values, so training and the ONNX graph use them too.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, MapEstimator, patch_mean
+from ttc_tools.tasks.denoise.levels import Levels, masked_quantile, measure_levels
+from ttc_tools.transport.pixels import as_signed
+from ttc_tools.transport.tiling import round_up
+
+_PATCH = 128  # This is the side of a patch, in training too.
+_VOTING_PATCH = 256  # A patch that judges alone needs to see more, or it takes texture for noise.
+FAINTEST = 0.25  # Noise below this share of the finest detail is not worth removing, and is mostly texture.
+_MOST_SAMPLED = 2**21  # These pixels are enough for the estimate of any picture to be steady.
+_NOISIER = 0.75  # Cameras smooth some parts of a photo, so the patch at this quantile of the noise speaks for it.
+_AGREEMENT = 0.7  # A patch counts for half if its log σ is this far below that patch's.
+_GOLDEN_RATIO = 0.618034
+
+
+class Profile(NamedTuple):
+    """What is known about the noise of each of N pictures as a whole."""
+
+    levels: Levels
+    summary: Tensor  # (N, 2, 128), for the estimator.
+    log_sigma: Tensor  # (N, 1): the level of the noisier patches, in the picture's unit.
+    share: Tensor  # (N, 1): their noise over their finest detail.
+
+    @property
+    def is_noisy(self) -> Tensor:
+        return self.share > FAINTEST
+
+
+def _grid(length: int, most: int) -> Tensor:
+    """Return the pixel indices of patches that cover an axis, as (patches, side). They are mirrored past its end."""
+    padded = round_up(length, MULTIPLE)
+    count = (padded + most - 1) // most
+    side = most + (padded - most) * (1 // count)  # A lone patch is the whole axis. A trace would fix an `if`.
+    starts = torch.arange(count) * ((padded - side) // MULTIPLE) // (count - 1 + 1 // count) * MULTIPLE
+    places = (starts[:, None] + torch.arange(side)) % (2 * length)
+    return places.minimum(2 * length - 1 - places)
+
+
+def sample_patches(estimator: MapEstimator, pictures: Tensor) -> Tensor:
+    """Cut (N, count, H, W, C) patches from NHWC pictures of any type, evenly from the parts that are not blank."""
+    values, side = as_signed(pictures), _PATCH if estimator.learned_pooling else _VOTING_PATCH
+    rows, columns = (_grid(length, side).to(pictures.device) for length in pictures.shape[1:3])
+    probes = values[:, rows[:, None, ::8, None], columns[None, :, None, ::8]].flatten(1, 2).flatten(2, 3)
+    running = ((probes != probes[:, :, :1]).flatten(2).any(2) + 1e-4).cumsum(1)
+    turns = torch.arange(running.shape[1], device=pictures.device)[: 12 + running.shape[1] // 8][
+        : _MOST_SAMPLED // side**2
+    ]
+    # Even steps through the grid could come down in the same column every time.
+    marks = (turns + (0.5 + turns * _GOLDEN_RATIO) % 1) / turns.shape[0] * running[:, -1:]
+    chosen = (running[:, None, :-1] < marks[..., None]).sum(2)
+    picture = torch.arange(values.shape[0], device=pictures.device)[:, None, None, None]
+    down, across = rows[chosen // columns.shape[0]], columns[chosen % columns.shape[0]]
+    patches = values[picture, down[..., None], across[:, :, None]]
+    return patches if values is pictures else patches.view(pictures.dtype)
+
+
+def _vote(log_sigma: Tensor, level: Tensor) -> Tensor:
+    """Weigh the patches for an estimator of format version 2, which learned from single patches only.
+
+    It finds no noise in one that is blown or smoothed, so only those that see about the picture's `level` count.
+    """
+    return (8 * (log_sigma - level + _AGREEMENT)).sigmoid()
+
+
+def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
+    """Estimate the noise of pictures from their (N, count, C, H, W) patches. Flat patches have no say."""
+    count, patches = patches.shape[1], patches.flatten(0, 1)
+    levels, detail = measure_levels(patches, count)
+    live, each = detail > 0, levels.repeat(count)
+    weights, brightness = live.to(detail), each.brightness(x := each.normalise(patches))
+    features = estimator.encode(x, brightness)
+    maps, summaries = estimator.decode(features, brightness, weights=weights if estimator.learned_pooling else None)
+    ranked = maps[..., ::4, ::4].flatten(1).sort(1)[0]
+    log_sigma = ranked[:, 3 * ranked.shape[1] // 4].reshape(detail.shape)
+    level = masked_quantile(log_sigma, live, _NOISIER)
+    if not estimator.learned_pooling:
+        weights = weights * _vote(log_sigma, level)
+    summary = patch_mean(summaries.flatten(1), weights).reshape(-1, *summaries.shape[1:])
+    return Profile(levels, summary, level, masked_quantile(log_sigma.exp() / detail.clamp(min=1e-9), live, _NOISIER))
+
+
+def map_noise(estimator: MapEstimator, images: Tensor, levels: Levels, summary: Tensor) -> Tensor:
+    """Return log σ at half size, in their pictures' unit, for NCHW pictures or parts of them."""
+    brightness = levels.brightness(x := levels.normalise(images))
+    return estimator.decode(estimator.encode(x, brightness), brightness, summary=summary)[0]
