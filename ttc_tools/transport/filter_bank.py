@@ -128,7 +128,8 @@ class FilterBankCritic(Critic, Weights):
             cells(edged(image, BANK_PADDING)), trace.kernels.bank, bool(conditions and conditions.faint)
         )
         noise = conditions.noise.get(trace.kernels.scale) if conditions else None
-        scaled, floor = response if noise is None else response / noise, self._by_noise("floor", index, conditions)
+        scaled = response if noise is None else response * noise.reciprocal()  # Division is slower to differentiate.
+        floor = self._by_noise("floor", index, conditions)
         energy = torch.addcmul(floor.exp(), scaled, scaled, out=None if noise is None else _reusable(scaled))
         trace.bank_slope = torch.div(response, energy, out=_reusable(response))
         return energy

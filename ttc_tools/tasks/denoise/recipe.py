@@ -33,8 +33,8 @@ from ttc_tools.transport.stack import Stack
 _FIRST_ROUND = 0.3  # of the refinement comes before the noise is learned again
 _LOOKED_AT = 0.04  # pixels that a look at the source may denoise, for each that is trained on
 _TRAINED_A_MINUTE = 1e7  # pixels, nominally
-_VALIDATED = 0.07  # Validation denoises so many pixels for each that is trained on, which takes 2% of the time.
-_MOST_VALIDATED = 96  # This bounds the memory for the patches of each kind.
+_VALIDATED = 0.14  # Validation denoises so many pixels for each that is trained on, which takes 4% of the time.
+_MOST_VALIDATED = 192  # This bounds the memory for the patches of each kind.
 
 
 class Recipe(recipe.Recipe):

@@ -11,7 +11,7 @@ from ttc_tools.tasks.denoise.lessons import Pairs
 from ttc_tools.tasks.denoise.patches import denoised
 from ttc_tools.transport.stack import Stack
 
-CANDIDATES = 12  # They are spread evenly over the run, and the last is at its end.
+CANDIDATES = 6  # They are spread evenly over the run, and the last is at its end.
 _MEMORY = 300  # The weights are averaged over about so many iterations, which takes out the noise of minibatches.
 _WORST_WEIGHT = 2  # A decibel in the worst kind counts for this many in the mean.
 

@@ -90,7 +90,7 @@ def _reduce_noise(noisy: Tensor, clean: Tensor) -> Tensor:
     grain, specks that were taken for detail, ragged edges and wide blotches of colour.
     """
     noise = mixed(colour_basis(3), noisy - clean)
-    kept = uniform(noise, 0.08, 0.6), log_uniform(noise, 0.01, 0.25)
+    kept = uniform(noise, 0.1, 0.9), log_uniform(noise, 0.01, 0.25)
     widths = log_uniform(noise, 0.6, 2.5), log_uniform(noise, 1.2, 8)
     luma, chroma = (share + (1 - share) * gaussian(noise, width) for share, width in zip(kept, widths, strict=True))
     smooth = filtered(noise, torch.cat([luma, chroma, chroma], 1))
@@ -99,16 +99,18 @@ def _reduce_noise(noisy: Tensor, clean: Tensor) -> Tensor:
     detail, grain = blurred(detail, uniform(noise, 0.7, 2)).clamp(min=0), blurred(grain, 10).clamp(min=1e-9)
     spared = (detail / (detail + log_uniform(noise, 3, 20) * grain)) ** 1.5
     spared = spared * torch.cat([uniform(noise, 0.2, 1), *[uniform(noise, 0, 0.6) ** 2] * 2], 1)
-    return (clean + mixed(colour_basis(3).T, smooth.lerp(noise, spared))).clamp(0, 1)
+    # Many cameras leave hardly any colour in the noise, at any scale.
+    left = torch.cat([torch.ones_like(kept[0]), *[either(0.7, log_uniform(noise, 0.12, 1), 1)] * 2], 1)
+    return (clean + mixed(colour_basis(3).T, smooth.lerp(noise, spared) * left)).clamp(0, 1)
 
 
 def camera(photos: Tensor, reduces_noise: bool = False) -> Pair:
-    """Take the photos again with a noisy sensor. A camera that `reduces_noise` is used in dimmer light."""
+    """Take the photos again with a noisy sensor. A camera that `reduces_noise` mostly saves a JPEG."""
     # At full size a camera's picture is softer than a photograph made ready to be shown.
     photos = blurred(zoomed(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
     photos = overexposed(on_some(0.3, defocus, photos), 0.1)
     device = _Camera(photos)
-    raw, shot = device.mosaic(photos), log_uniform(photos, 3e-4 if reduces_noise else 1e-4, 2.5e-2)
+    raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, 1.2e-2 if reduces_noise else 2.5e-2)
     read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()
     noise = (shot * raw + read).sqrt() * torch.randn_like(raw) + banding(raw, 0.15) * read.sqrt() / 2
     noise = noise * either(0.3, (0.25 * smooth_field(raw, 3)).exp(), 1)

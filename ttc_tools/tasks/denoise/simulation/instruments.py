@@ -139,12 +139,15 @@ def tomography(photos: Tensor) -> Pair:
 
 def speckle(photos: Tensor) -> Pair:
     """Imitate OCT, ultrasound and radar: light times speckle, shown through a power law and often clipped."""
-    x = on_some(0.45, _layers, _specimens(photos)).clamp(0, 1)
+    x = on_some(0.55, _layers, _specimens(photos)).clamp(0, 1)
     light = (x * log_uniform(x, 1.5, 7)).exp()
     looks, power = either(0.5, uniform(x, 1, 5).floor(), 1), either(0.6, log_uniform(x, 0.05, 0.5), 1)
     light = torch.where(power == 1, x + 0.03, light)
     blur = gaussian(x, *(either(0.7, log_uniform(x, 0.25, 1.4), 0) for _ in range(2)))
-    waves = filtered(torch.randn_like(x.expand(-1, 8, -1, -1)), blur)  # Each look has a real and an imaginary part.
+    echo, hiss = torch.randn(2, len(x), 8, *x.shape[2:], device=x.device)  # Each look has a real and an imaginary part.
+    # The detector's own noise is white, and outweighs the echo's coarser grains where there is little light.
+    floor = either(0.6, light.amin((2, 3), keepdim=True) / light, 0)
+    waves = unit_power(filtered(echo, blur)) * (1 - floor).sqrt() + hiss * floor.sqrt()
     grains = (waves.square() * (torch.arange(8, device=x.device)[:, None, None] < 2 * looks)).sum(1, keepdim=True)
     light, grains = light**power, (grains / grains.mean((2, 3), keepdim=True)) ** power
     noisy = light * grains

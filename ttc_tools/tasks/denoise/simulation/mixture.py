@@ -30,15 +30,15 @@ def _on_lattices(photos: Tensor) -> Pair:
 KINDS: dict[str, tuple[Simulation, float]] = {
     "white noise": (partial(_on_photos, noises.white), 0.25),
     "cameras": (partial(_on_photos, camera), 0.08),
-    "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.11),
-    "grain": (partial(_on_photos, noises.grain), 0.11),
+    "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.115),
+    "grain": (partial(_on_photos, noises.grain), 0.1),
     "photons": (partial(_on_photos, noises.photons), 0.145),
     "dyes": (noises.dyes, 0.025),
     "streaks": (instruments.streaks, 0.03),
     "stripes": (instruments.stripes, 0.025),
     "tomography": (instruments.tomography, 0.03),
     "speckle": (instruments.speckle, 0.025),
-    "JPEG": (noises.heavy_jpeg, 0.025),
+    "JPEG": (noises.heavy_jpeg, 0.03),
     "lattices": (_on_lattices, 0.025),
     "clean pictures": (noises.clean, 0.12),
 }
