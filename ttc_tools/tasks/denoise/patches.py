@@ -9,11 +9,11 @@ from ttc_tools.tasks.denoise.profile import map_noise, profile_noise, sample_pat
 from ttc_tools.transport.pixels import with_channels
 from ttc_tools.transport.stack import Stack
 
-_AT_ONCE = 2**17  # pixels
+_CPU_PIXELS, _GPU_PIXELS = 2**17, 2**22  # So many are denoised at once.
 
 
 def _parts(patches: Tensor) -> tuple[Tensor, ...]:
-    return patches.split(max(_AT_ONCE // patches[0, 0].numel(), 1))
+    return patches.split(max((_CPU_PIXELS if patches.is_cpu else _GPU_PIXELS) // patches[0, 0].numel(), 1))
 
 
 @torch.no_grad()

@@ -117,9 +117,11 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
         span = torch.arange(crop // scale, device=told.device)
         return images.index_select(2, span + top // scale).index_select(3, span + left // scale)
 
-    conditions = Conditions(conditions.values, {scale: cut(noise, scale) for scale, noise in conditions.noise.items()})
+    # Beside a slope or an organ's edge, the noise lies below the bits that TF32 keeps.
+    maps = {scale: cut(noise, scale) for scale, noise in conditions.noise.items()}
+    conditions = Conditions(conditions.values, maps, faint=True)
     x, y, weight = cut(batch["x"], 1), cut(batch["y"], 1), F.interpolate(cut(batch["weight"], 2), scale_factor=2)
-    mean = x.mean((2, 3), keepdim=True)  # it changes nothing, but TF32 would round the noise away beside it
+    mean = x.mean((2, 3), keepdim=True)  # It changes nothing, but would swamp the filters' gradients in TF32.
     mapping = F.smooth_l1_loss(log_sigma, batch["log sigma"], beta=0.3)
     return _error(stack, x - mean, y - mean, conditions, weight, 2e-3) + teaching * mapping
 
@@ -147,6 +149,7 @@ class Refine(Stage):
         run, settings, stack = self.run, self.run.settings, self.run.stack
         crop, estimates = (settings.crop_size, settings.crop_size), stack.helper("estimator") is not None
         count, chunks = run.pool_size(self.share, self.iterations, crop, self.images, most=8)
+        count = max(count, run.round * settings.batch_size)  # A GPU draws many pairs almost as fast as few.
 
         def draw() -> Samples:
             pairs = self.pairs(count)

@@ -71,11 +71,13 @@ class _Camera:
         green = plain[:, 1:2] + (1 - self.sites[1]) * (raw - around) / 2
         return torch.where(self.follows_green, green + self._interpolated(raw - green), plain)
 
+    def linear(self, raw: Tensor) -> Tensor:
+        """Return the colours in linear light, with nothing clipped at black."""
+        return mixed(self.matrix, self._demosaicked(raw))
+
     def developed(self, raw: Tensor) -> Tensor:
         black, white = (level ** (1 / self.gamma) for level in (_TOE, 1 + _TOE))
-        x = ((mixed(self.matrix, self._demosaicked(raw)).clamp(0, 1) + _TOE) ** (1 / self.gamma) - black) / (
-            white - black
-        )
+        x = ((self.linear(raw).clamp(0, 1) + _TOE) ** (1 / self.gamma) - black) / (white - black)
         x = framed(mixed(colour_basis(3), x + self.contrast * (x * x * (3 - 2 * x) - x)))
         luma = gaussian(x, self.softening) * (1 + self.sharpening * (1 - gaussian(x, 1)))
         chroma = gaussian(x, self.colour_blur) * ~self.monochrome
@@ -104,16 +106,28 @@ def _reduce_noise(noisy: Tensor, clean: Tensor) -> Tensor:
     return (clean + mixed(colour_basis(3).T, smooth.lerp(noise, spared) * left)).clamp(0, 1)
 
 
-def camera(photos: Tensor, reduces_noise: bool = False) -> Pair:
-    """Take the photos again with a noisy sensor. A camera that `reduces_noise` mostly saves a JPEG."""
+def _expose(photos: Tensor, most_shot_noise: float) -> tuple[_Camera, Tensor, Tensor]:
+    """Return random cameras, the light of the photos on their sensors, and the noise that they add to it."""
     # At full size a camera's picture is softer than a photograph made ready to be shown.
     photos = blurred(zoomed(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
     photos = overexposed(on_some(0.3, defocus, photos), 0.1)
     device = _Camera(photos)
-    raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, 1.2e-2 if reduces_noise else 2.5e-2)
+    raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, most_shot_noise)
     read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()
     noise = (shot * raw + read).sqrt() * torch.randn_like(raw) + banding(raw, 0.15) * read.sqrt() / 2
-    noise = noise * either(0.3, (0.25 * smooth_field(raw, 3)).exp(), 1)
+    return device, raw, noise * either(0.3, (0.25 * smooth_field(raw, 3)).exp(), 1)
+
+
+def linear_camera(photos: Tensor) -> Pair:
+    """Take the photos again with a noisy sensor, and leave them in linear light, as astronomers and RAW editors do."""
+    device, raw, noise = _expose(photos, 2.5e-2)
+    noisy, clean = device.linear(raw + noise), device.linear(raw)
+    return noisy, clean + blurred((noisy + device.linear(raw - noise)) / 2 - clean, 3)
+
+
+def camera(photos: Tensor, reduces_noise: bool = False) -> Pair:
+    """Take the photos again with a noisy sensor. A camera that `reduces_noise` mostly saves a JPEG."""
+    device, raw, noise = _expose(photos, 1.2e-2 if reduces_noise else 2.5e-2)
     noisy, clean = device.developed(raw + noise), device.developed(raw)
     # A stack keeps local means, so the target takes on the bias that clipping and tone curves give to noise.
     clean = clean + blurred((noisy + device.developed(raw - noise)) / 2 - clean, 3)

@@ -1,4 +1,4 @@
-"""Scenes and noise from scientific and medical instruments: streaks, stripes, tomography and speckle."""
+"""Scenes and noise from scientific and medical instruments: streaks, stripes, low doses, tomography and speckle."""
 
 import math
 
@@ -72,14 +72,41 @@ def _bell(cycles: Tensor) -> Tensor:
     return (-2 * math.pi**2 * cycles.square()).exp()
 
 
+def _coloured_specimens(photos: Tensor) -> Tensor:
+    """Return some of the photos as they are, and the others as specimens whose colour changes from place to place."""
+    x = _specimens(photos)
+    tints = torch.cat([smooth_field(x, 8) for _ in range(3)], 1) * uniform(x, 0, 0.4)
+    return either(0.5, photos, x * tints.exp())
+
+
 def streaks(photos: Tensor) -> Pair:
     """Add noise of any spectrum, often drawn out in one direction, with or without white noise beside it."""
-    x = _specimens(photos)
+    is_grey = sometimes(photos, 0.65)
+    x = torch.where(is_grey, _specimens(photos), _coloured_specimens(photos))
     width = either(0.6, uniform(x, 0, 1.4), 0)
     length = width + either(0.65, log_uniform(x, 0.7, 8), 0)
     noise = _coloured_noise(x, width, length, either(0.3, uniform(x, -0.4, 0.8), 0))
-    noise = unit_power(noise + either(0.6, uniform(x, 0.2, 1.5), 0) * torch.randn_like(x))
-    return x + noise * log_uniform(x, 0.01, 0.2), x
+    noise = noise + either(0.6, uniform(x, 0.2, 1.5), 0) * torch.randn_like(x)
+    noise = torch.where(is_grey | sometimes(x, 0.45), noise[:, :1], noise)
+    noise = noise * (x.clamp(min=0) + 0.05) ** either(0.3, uniform(x, 0.3, 1), 0)  # It may grow with the light.
+    return x + unit_power(noise) * log_uniform(x, 0.01, 0.2), x
+
+
+def faint_specimens(photos: Tensor) -> Pair:
+    """Imitate electron microscopy at a low dose: lumpy particles, out of focus, under noise that is far stronger.
+
+    So little can be told of their outlines that the right result is soft.
+    """
+    x = grey(photos)
+    bodies = ((smooth_noise(x, 5, 20) - uniform(x, 0.3, 1.5)) * log_uniform(x, 2, 10)).sigmoid()
+    x = either(0.7, bodies * (1 + uniform(x, 0.2, 0.8) * smooth_noise(x, 1.5, 5)), _specimens(photos))
+    radius = torch.hypot(*frequencies(x))
+    # Defocus turns some frequencies' contrast round, which draws a halo about each particle.
+    transfer = either(0.6, (log_uniform(x, 50, 3000) * radius**2 + uniform(x, 0.07, 0.5)).sin(), 1)
+    x = filtered(x - x.mean((2, 3), keepdim=True), transfer * gaussian(x, uniform(x, 0.6, 2)))
+    clean = 0.5 + 0.12 * unit_power(x) * log_uniform(x, 0.08, 0.7) * uniform(x, -1, 1).sign()
+    noise = filtered(torch.randn_like(x), gaussian(x, either(0.5, uniform(x, 0.1, 0.45), 0)))
+    return clean + 0.12 * unit_power(noise), clean
 
 
 def stripes(photos: Tensor) -> Pair:

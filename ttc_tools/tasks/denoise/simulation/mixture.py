@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.simulation import instruments, noises, patterns, scenes
-from ttc_tools.tasks.denoise.simulation.camera import camera
+from ttc_tools.tasks.denoise.simulation.camera import camera, linear_camera
 from ttc_tools.tasks.denoise.simulation.draws import on_some
 from ttc_tools.tasks.denoise.simulation.editing import edit
 from ttc_tools.tasks.denoise.simulation.files import Pair
@@ -29,18 +29,20 @@ def _on_lattices(photos: Tensor) -> Pair:
 
 KINDS: dict[str, tuple[Simulation, float]] = {
     "white noise": (partial(_on_photos, noises.white), 0.25),
-    "cameras": (partial(_on_photos, camera), 0.08),
-    "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.115),
-    "grain": (partial(_on_photos, noises.grain), 0.1),
-    "photons": (partial(_on_photos, noises.photons), 0.145),
+    "cameras": (partial(_on_photos, camera), 0.075),
+    "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.11),
+    "cameras in linear light": (partial(_on_photos, linear_camera), 0.02),
+    "grain": (partial(_on_photos, noises.grain), 0.095),
+    "photons": (partial(_on_photos, noises.photons), 0.135),
     "dyes": (noises.dyes, 0.025),
-    "streaks": (instruments.streaks, 0.03),
+    "streaks": (instruments.streaks, 0.04),
     "stripes": (instruments.stripes, 0.025),
-    "tomography": (instruments.tomography, 0.03),
+    "low doses": (instruments.faint_specimens, 0.01),
+    "tomography": (instruments.tomography, 0.025),
     "speckle": (instruments.speckle, 0.025),
     "JPEG": (noises.heavy_jpeg, 0.03),
     "lattices": (_on_lattices, 0.025),
-    "clean pictures": (noises.clean, 0.12),
+    "clean pictures": (noises.clean, 0.11),
 }
 
 
