@@ -32,7 +32,7 @@ from ttc_tools.transport.stack import Stack
 
 _FIRST_ROUND = 0.3  # of the refinement comes before the noise is learned again
 _LOOKED_AT = 0.04  # pixels that a look at the source may denoise, for each that is trained on
-_TRAINED_A_MINUTE = 1e7  # pixels, nominally
+_CPU_PACE, _GPU_PACE = 1e7, 5e8  # So many pixels are trained on in a minute, nominally.
 _VALIDATED = 0.14  # Validation denoises so many pixels for each that is trained on, which takes 4% of the time.
 _MOST_VALIDATED = 192  # This bounds the memory for the patches of each kind.
 
@@ -81,7 +81,7 @@ class Recipe(recipe.Recipe):
     def _trained_pixels(self) -> float:
         settings = self.settings
         trained = (settings.refine_iterations or 0) * settings.batch_size * settings.crop_size**2
-        return trained or (settings.minutes or 0) * _TRAINED_A_MINUTE
+        return trained or (settings.minutes or 0) * (_GPU_PACE if self.device.type == "cuda" else _CPU_PACE)
 
     @property
     def _looked_at(self) -> int:

@@ -21,7 +21,7 @@ from ttc_tools.tasks.denoise.simulation.draws import (
     zoomed,
 )
 from ttc_tools.tasks.denoise.simulation.files import Pair, delivered, saved
-from ttc_tools.tasks.denoise.simulation.scenes import defocus, overexposed
+from ttc_tools.tasks.denoise.simulation.scenes import defocus, overexposed, with_walls
 from ttc_tools.transport.spectra import colour_basis
 
 _TOE = 0.002  # keeps the tone curve's slope finite at black
@@ -46,6 +46,7 @@ class _Camera:
             [uniform(like, 1.2, 2.4), torch.ones_like(like[:, :1, :1, :1]), uniform(like, 1.3, 2.8)], 1
         )
         self.gamma, self.contrast = uniform(like, 1.8, 2.4), either(0.7, uniform(like, -0.1, 0.8), 0)
+        self.shoulder = either(0.55, uniform(like, 1.1, 2.6), 1)  # It squeezes the highlights, and their noise.
         self.sites = torch.zeros_like(like[0])
         row, column = torch.randint(2, (2,)).tolist()
         self.sites[0, row::2, column::2] = self.sites[2, 1 - row :: 2, 1 - column :: 2] = 1
@@ -55,9 +56,8 @@ class _Camera:
         self.colour_blur, self.zoom = either(0.5, uniform(like, 0.7, 3), 0), either(0.2, uniform(like, 1.1, 2.5), 1)
 
     def mosaic(self, photos: Tensor) -> Tensor:
-        light = mixed(torch.linalg.inv_ex(self.matrix)[0], photos**self.gamma) * log_uniform(photos, 0.1, 2).clamp(
-            max=1
-        )
+        exposure = either(0.55, log_uniform(photos, 0.1, 1), 1)
+        light = mixed(torch.linalg.inv_ex(self.matrix)[0], photos**self.gamma) * exposure
         return ((light / self.balance).clamp(min=0) * self.sites).sum(1, keepdim=True)
 
     def _interpolated(self, values: Tensor) -> Tensor:
@@ -78,6 +78,7 @@ class _Camera:
     def developed(self, raw: Tensor) -> Tensor:
         black, white = (level ** (1 / self.gamma) for level in (_TOE, 1 + _TOE))
         x = ((self.linear(raw).clamp(0, 1) + _TOE) ** (1 / self.gamma) - black) / (white - black)
+        x = 1 - (1 - x).clamp(min=0) ** self.shoulder
         x = framed(mixed(colour_basis(3), x + self.contrast * (x * x * (3 - 2 * x) - x)))
         luma = gaussian(x, self.softening) * (1 + self.sharpening * (1 - gaussian(x, 1)))
         chroma = gaussian(x, self.colour_blur) * ~self.monochrome
@@ -110,7 +111,7 @@ def _expose(photos: Tensor, most_shot_noise: float) -> tuple[_Camera, Tensor, Te
     """Return random cameras, the light of the photos on their sensors, and the noise that they add to it."""
     # At full size a camera's picture is softer than a photograph made ready to be shown.
     photos = blurred(zoomed(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
-    photos = overexposed(on_some(0.3, defocus, photos), 0.1)
+    photos = overexposed(on_some(0.25, with_walls, on_some(0.3, defocus, photos)), 0.1)
     device = _Camera(photos)
     raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, most_shot_noise)
     read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()

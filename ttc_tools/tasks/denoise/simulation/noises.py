@@ -1,4 +1,4 @@
-"""White noise, grain counted photons and compression, and clean pictures with no fault."""
+"""White noise, grain, counted photons and compression, and clean pictures with no fault."""
 
 import torch
 from torch import Tensor
@@ -129,20 +129,27 @@ def dyes(photos: Tensor) -> Pair:
 
 
 def heavy_jpeg(photos: Tensor) -> Pair:
-    """Compress photos and artwork so hard that the blocks and ringing are the fault, over noise or none."""
-    x = on_some(0.35, patterns.flat_art, on_some(0.15, scenes.line_art, scenes.pages(photos, 0.1)))
+    """Compress photos and pages so hard that the blocks and ringing are the fault, over noise or none."""
+    x = on_some(0.15, scenes.line_art, scenes.pages(photos, 0.1))
     x = on_some(0.1, grey, zoomed(x, either(0.5, uniform(x, 1, 1.6), 1)).clamp(0, 1))
     is_grey = (x == x[:, :1]).flatten(1).all(1)[:, None, None, None] | sometimes(x, 0.5)
     noise = torch.where(is_grey, torch.randn_like(grey(x)), torch.randn_like(x)) * either(0.35, uniform(x, 3, 16), 0)
     return compressed((x + noise / 255,), sometimes(x, 1), (15, 58))[0], x
 
 
+def artwork_jpeg(photos: Tensor) -> Pair:
+    """Compress flat artwork, in which ringing shows at qualities that would do for a photo."""
+    x = on_some(0.1, grey, patterns.flat_art(photos))
+    return compressed((x,), sometimes(x, 1), (15, 85))[0], x
+
+
 def clean(photos: Tensor) -> Pair:
     """Return clean pictures as both sides, so that texture and text are not taken for noise."""
-    x = on_some(0.12, scenes.squeeze, on_some(0.05, scenes.line_art, photos))
+    x = on_some(0.25, scenes.recede, on_some(0.05, scenes.line_art, photos))
     x = on_some(0.15, scenes.colour_cast, on_some(0.22, patterns.with_texture, x))
-    x = zoomed(on_some(0.03, patterns.flat_art, x), either(0.2, uniform(x, 1, 2.5), 1))
+    x = zoomed(x, either(0.2, uniform(x, 1, 2.5), 1))
     x = on_some(0.1, scenes.defocus, x.lerp(x.mean((2, 3), keepdim=True), either(0.2, uniform(x, 0.3, 0.8), 0)))
     x = scenes.pages(on_some(0.07, scenes.cells, x), 0.17)
     (x,) = compressed((saved(on_some(0.15, grey, x)),), sometimes(x, 0.55), (70, 98))
+    x = saved(on_some(0.03, patterns.flat_art, x))
     return x, x

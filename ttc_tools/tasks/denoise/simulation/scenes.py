@@ -134,17 +134,28 @@ def defocus(photos: Tensor) -> Tensor:
     return photos.lerp(soft, edge.sigmoid() * either(0.4, uniform(photos, 0.7, 1), 1)).clamp(0, 1)
 
 
+def with_walls(photos: Tensor) -> Tensor:
+    """Cover part of each photo with a bright, plain wall or sky. It shows far less noise than the rest will have."""
+    shade = uniform(photos, 0.65, 0.97) + uniform(photos, 0, 0.06) * smooth_field(photos, 2)
+    wall = shade + 0.02 * torch.randn_like(photos[..., :1, :1])
+    edge = (smooth_field(photos, 2) + uniform(photos, -0.4, 0.6)) * log_uniform(photos, 30, 200)
+    return photos.lerp(wall, edge.sigmoid()).clamp(0, 1)
+
+
 def colour_cast(photos: Tensor) -> Tensor:
     """Light the photos as a sunset or a street lamp does, so that one channel may be blown and another nearly black."""
     gains = (uniform(photos, 0.2, 0.8) * torch.randn_like(photos[..., :1, :1])).exp()
     return (photos.lerp(grey(photos), either(0.6, uniform(photos, 0.4, 1), 0)) * gains).clamp(0, 1)
 
 
-def squeeze(photos: Tensor) -> Tensor:
-    """Foreshorten the photos, as water and fields are when they are seen from low down."""
+def recede(photos: Tensor) -> Tensor:
+    """Fill the frame with fine detail, as grass, rock and water do when they are seen from far off or from low down."""
     height, width = photos.shape[2:]
-    squeezed = resize(photos, round(height / pick(1.5, 4)), width)
-    return mirrored(squeezed, 0, height - squeezed.shape[2], 0, 0).clamp(0, 1)
+    distance = pick(1, 2.5)
+    small = resize(photos, round(height / distance / pick(1, 2.5)), round(width / distance))
+    x = mirrored(small, 0, height - small.shape[2], 0, width - small.shape[3])
+    sharpening = either(0.6, uniform(x, 0.2, 1.5), 0) * (x - blurred(x, uniform(x, 0.6, 1.5)))
+    return (x + sharpening).clamp(0, 1)
 
 
 def overexposed(photos: Tensor, share: float) -> Tensor:
