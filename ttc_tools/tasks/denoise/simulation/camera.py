@@ -46,7 +46,7 @@ class _Camera:
             [uniform(like, 1.2, 2.4), torch.ones_like(like[:, :1, :1, :1]), uniform(like, 1.3, 2.8)], 1
         )
         self.gamma, self.contrast = uniform(like, 1.8, 2.4), either(0.7, uniform(like, -0.1, 0.8), 0)
-        self.shoulder = either(0.55, uniform(like, 1.1, 2.6), 1)  # It squeezes the highlights, and their noise.
+        self.shoulder = either(0.7, uniform(like, 1.2, 2.6), 1)  # It squeezes the highlights, and their noise.
         self.sites = torch.zeros_like(like[0])
         row, column = torch.randint(2, (2,)).tolist()
         self.sites[0, row::2, column::2] = self.sites[2, 1 - row :: 2, 1 - column :: 2] = 1

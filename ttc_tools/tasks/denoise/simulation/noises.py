@@ -41,7 +41,7 @@ def white(photos: Tensor) -> Pair:
     return noisy, x
 
 
-def spared_by_camera(x: Tensor) -> Tensor:
+def _spared_by_camera(x: Tensor) -> Tensor:
     """From 0 to 1: cameras smooth flat areas before they save a picture, and leave more noise near detail."""
     soft = blurred(grey(x), 0.8)
     detail = blurred((soft - blurred(soft, 2)).abs(), 2).clamp(min=0)
@@ -77,7 +77,7 @@ def grain(photos: Tensor) -> Pair:
     shade = shade * (1 - uniform(x, 0, 0.9) * light**3) * (1 - uniform(x, 0, 0.8) * (-20 * light).exp())
     shade = (
         shade
-        * (1 + either(0.6, uniform(x, 0, 2), 0) * spared_by_camera(x))
+        * (1 + either(0.6, uniform(x, 0, 2), 0) * _spared_by_camera(x))
         * either(0.3, (0.3 * smooth_field(x, 3)).exp(), 1)
     )
     shade = (
