@@ -6,8 +6,7 @@ import torch
 from samples import folder, noisy, pieces
 
 from ttc_tools import TtcError
-from ttc_tools.tasks.denoise.degradations import LEVEL, enlarged, parse_degradation
-from ttc_tools.tasks.denoise.harvested import matching_zoom
+from ttc_tools.tasks.denoise.degradations import LEVEL, parse_degradation
 from ttc_tools.tasks.generate import datasets
 from ttc_tools.tasks.stalling import stalled_after
 from ttc_tools.tasks.survey import survey
@@ -39,12 +38,6 @@ def test_degradations_give_what_a_file_could_hold(spec):
     levels = (spoiled + 1) / LEVEL
     torch.testing.assert_close(levels, levels.round().clamp(0, 255), atol=1e-3, rtol=0)
     assert 0.005 < (spoiled - wanted).std() < 0.45
-
-
-@pytest.mark.parametrize("zoom", [1, 2])
-def test_the_target_is_enlarged_to_the_sources_softness(zoom):
-    sharp = patches(pieces(20))
-    assert matching_zoom(enlarged(sharp, zoom), sharp) == zoom
 
 
 def test_the_survey_says_what_it_sees():

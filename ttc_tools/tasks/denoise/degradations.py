@@ -14,7 +14,7 @@ from ttc_tools.tasks.denoise.noise import padded
 from ttc_tools.tasks.denoise.simulation.draws import pick, uniform
 from ttc_tools.tasks.denoise.simulation.files import saved
 from ttc_tools.tasks.denoise.simulation.mixture import NOISES, Simulation
-from ttc_tools.transport.filters import gaussian_blur, resize
+from ttc_tools.transport.filters import gaussian_blur
 from ttc_tools.transport.pixels import with_channels
 
 LEVEL = 2 / 255  # one 8-bit level, where images run from −1 to 1
@@ -48,11 +48,6 @@ def jpeg_pair(noisy: Tensor, clean: Tensor, quality: int, subsampled: bool = Tru
     both = as_jpeg(torch.cat([noisy, clean]).roll((down, across), (2, 3)), quality, subsampled)
     both = both.roll((-down, -across), (2, 3))
     return both[: len(noisy)], both[len(noisy) :]
-
-
-def enlarged(x: Tensor, zoom: float) -> Tensor:
-    height, width = x.shape[2:]
-    return resize(x[..., : round(height / zoom), : round(width / zoom)], height, width)
 
 
 @dataclass(frozen=True)

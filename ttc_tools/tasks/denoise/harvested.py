@@ -7,26 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.degradations import as_saved, enlarged, jpeg_pair
+from ttc_tools.tasks.denoise.degradations import as_saved, jpeg_pair
 from ttc_tools.tasks.denoise.harvest import Harvest, deviation_at
 from ttc_tools.tasks.denoise.simulation.draws import filtered, grey, log_uniform, mixed, pick, sometimes, uniform
 from ttc_tools.tasks.denoise.simulation.files import mean_when_clipped
-from ttc_tools.tasks.denoise.simulation.noises import spared_by_camera
 from ttc_tools.training.corpus import Corpus
-from ttc_tools.transport.filters import sharpness
 
 _CLEAN = 0.04  # of the pairs have no noise, so that a clean image is still left alone
 _SPREAD = (0.75, 1.4)
-_JPEG_SPREAD = (0.7, 2.2)  # a camera has smoothed the flat parts, where the noise was measured
-
-
-def matching_zoom(source: Tensor, target: Tensor) -> Tensor:
-    """The enlargement that makes the target as soft as the source. Sharper ones teach a stack to keep noise."""
-    if not len(source):
-        return torch.tensor(1.0)
-    wanted, sample = sharpness(source), target[:: max(len(target) // 24, 1)]
-    gaps = {zoom: abs(sharpness(enlarged(sample, zoom)) - wanted) for zoom in (1.0, 1.4, 2.0, 2.8)}
-    return torch.tensor(min(gaps, key=lambda zoom: gaps[zoom]))
 
 
 def _any_of(values: Tensor, count: int) -> Tensor:
@@ -43,21 +31,18 @@ def _bands(offsets: Tensor, like: Tensor, axis: int) -> Tensor:
 
 def laid_on(clean: Tensor, harvest: Harvest, source: Corpus) -> tuple[Tensor, Tensor]:
     """Pairs with fresh noise like the source's, saved as its files were."""
-    spread = _JPEG_SPREAD if source.jpeg_quality else _SPREAD
     size, lags = clean.shape[2], _any_of(harvest["correlations"], len(clean))
     lags = F.pad(lags, [0, size - lags.shape[2]] * 2).roll((-lags.shape[2] // 2,) * 2, (2, 3))
     response = torch.fft.rfft2(lags).real.clamp(min=0).sqrt()
     # Other shots have more or less colour noise than these, and more or less noise in all.
-    response[:, 1:] *= log_uniform(clean, *spread) ** 0.6
+    response[:, 1:] *= log_uniform(clean, *_SPREAD) ** 0.6
     noise = mixed(harvest["colours"].T, filtered(torch.randn_like(clean), response))
     clean = torch.where((noise - grey(noise)).std((1, 2, 3), keepdim=True) < 1e-5, grey(clean), clean)
-    gain = log_uniform(clean, *spread) * ~sometimes(clean, _CLEAN)
+    gain = log_uniform(clean, *_SPREAD) * ~sometimes(clean, _CLEAN)
     deviation = gain * deviation_at(harvest, clean) ** uniform(clean, 0.8, 1.2)
     bands = gain * (_bands(harvest["columns"], clean, 3) + _bands(harvest["rows"], clean, 2))
     if not source.eight_bit:
         return clean + bands + noise * deviation, clean
-    if source.jpeg_quality:
-        deviation = deviation * (1 + uniform(clean, 0, 2) * spared_by_camera((clean + 1) / 2))
     # The noise was measured after clipping had taken some of it, and is about to be clipped again.
     clean, wanted = clean.clamp(-1, 1), noise * deviation
     left = (clean + wanted).clamp(-1, 1) - clean

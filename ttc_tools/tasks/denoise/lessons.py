@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ttc_tools.engine.pools import choose, crops, half_mirrored
-from ttc_tools.tasks.denoise.degradations import Degradation, enlarged
+from ttc_tools.tasks.denoise.degradations import Degradation
 from ttc_tools.tasks.denoise.harvest import Harvest, harvest_noise
-from ttc_tools.tasks.denoise.harvested import laid_on, matching_zoom
+from ttc_tools.tasks.denoise.harvested import laid_on
 from ttc_tools.tasks.denoise.real_pairs import own_share
 from ttc_tools.tasks.denoise.simulation.draws import pick
 from ttc_tools.training.corpus import Corpus
@@ -75,11 +75,7 @@ class Learned:
         """From about so many pixels of the source, and from others when it is done `again`."""
         patches = self.source.patches
         stride = math.ceil(len(patches) / max(pixels / patches[0, 0].numel(), 4))
-        found = harvest_noise(patches[again % stride :: stride], stack)
-        for name, images in (("target", self.target), ("reference", self.reference)):
-            if images:
-                found[f"{name} zoom"] = matching_zoom(found["content"], images.patches)
-        return found
+        return harvest_noise(patches[again % stride :: stride], stack)
 
     def _own(self, harvest: Harvest, count: int) -> Tensor:
         side = self.reference.patches.shape[2]
@@ -87,14 +83,11 @@ class Learned:
         return resize(crops({"x": choose(harvest["content"], count)}, count, (span, span))["x"], side, side)
 
     def _clean(self, harvest: Harvest, count: int, held_out: bool) -> Tensor:
-        def drawn(name: str, images: Corpus, count: int) -> Tensor:
-            return enlarged(choose(images.side(held_out), count), harvest[f"{name} zoom"].item() ** pick(0.5, 1.2))
-
-        parts = [drawn("target", self.target, math.ceil(count * _TARGET))] if self.target else []
+        parts = [choose(self.target.side(held_out), math.ceil(count * _TARGET))] if self.target else []
         if len(harvest["content"]) and (own := count - sum(map(len, parts)) - int(count * _REFERENCE)):
             parts.append(self._own(harvest, own))
         if rest := count - sum(map(len, parts)):
-            parts.append(drawn("reference", self.reference, rest))
+            parts.append(choose(self.reference.side(held_out), rest))
         return _turned(torch.cat(parts))
 
     def draw(self, harvest: Harvest, count: int, held_out: bool = False) -> Pairs:
