@@ -6,12 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 SMALL_BYTES = 1e6
 _MOST_WORKERS = 8  # beyond this they wait for the interpreter, and their memory adds up
 _MOST_FEEDERS, _FED_BYTES = 16, 1e8  # of files, which may be twenty times that when decoded
@@ -47,14 +44,16 @@ def count_workers(device: torch.device, sizes: Sequence[int]) -> int:
     return 1 if max(sizes) >= SMALL_BYTES or (len(sizes) % workers and len(sizes) < 3 * workers) else workers
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
+def side_by_side[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Iterator[Result]:
     """`map`, on so many threads."""
     if workers == 1:
         return map(function, items)
     return _pool(torch.get_num_threads(), workers, os.getpid()).map(function, items)
 
 
-class Gatherer(Generic[Item, Result]):
+class Gatherer[Item, Result]:
     """Lets threads take turns at a function of many items. Each turn serves all who were waiting, as one batch."""
 
     def __init__(self, function: Callable[[list[Item]], list[Result]]) -> None:
