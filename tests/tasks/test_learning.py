@@ -16,12 +16,12 @@ CAT = photo("chelsea")[40:168, 120:280]
 STYLES = ("monet", "vangogh", "ukiyoe")
 
 
-@pytest.mark.parametrize(("spec", "gain"), [("noise:any", 2), ("blur:2", 0.3), ("jpeg:10", 0.15)])
+@pytest.mark.parametrize(("spec", "gain"), [("noise:15-35", 2), ("blur:2", 0.3), ("jpeg:10", 0.15)])
 def test_training_on_a_degradation_helps(spec, gain, folders):
     settings = {"steps": 2, "iterations": 10, "refine_iterations": 120, "crop_size": 32, "device": "cpu"}
     model = ttc_tools.train(target=folders.clean, degrade=spec, from_bundle="scratch", **settings)
     unseen = folder(Path("unseen"), [CAT, CAT[::-1, ::-1]])
-    before, after = evaluate_pairs(model, None, unseen, (spec.replace("any", "25"),), [2]).rows
+    before, after = evaluate_pairs(model, None, unseen, (spec,), [2]).rows
     assert after["psnr"] > before["psnr"] + gain
 
 

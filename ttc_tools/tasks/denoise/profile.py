@@ -7,6 +7,7 @@ These functions work on batches and do not branch on values, so training and the
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, MapEstimator, patch_mean
@@ -72,6 +73,13 @@ def _vote(log_sigma: Tensor, level: Tensor) -> Tensor:
     return (8 * (log_sigma - level + _AGREEMENT)).sigmoid()
 
 
+def _patch_level(patches: Tensor, maps: Tensor) -> Tensor:
+    """Return the upper quartile of each patch's map, as (N, 1). Blank parts, such as a canvas, are left out."""
+    highest, negated_lowest = (F.max_pool2d(each, 10, stride=8, padding=1) for each in (patches, -patches))
+    varies = (highest > -negated_lowest).any(1)
+    return masked_quantile(maps[..., 2::4, 2::4].flatten(1), varies.flatten(1), _NOISIER)
+
+
 def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     """Estimate the noise of pictures from their (N, count, C, H, W) patches. Flat patches have no say."""
     count, patches = patches.shape[1], patches.flatten(0, 1)
@@ -80,8 +88,7 @@ def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     weights, brightness = live.to(detail), each.brightness(x := each.normalise(patches))
     features = estimator.encode(x, brightness)
     maps, summaries = estimator.decode(features, brightness, weights=weights if estimator.learned_pooling else None)
-    ranked = maps[..., ::4, ::4].flatten(1).sort(1)[0]
-    log_sigma = ranked[:, 3 * ranked.shape[1] // 4].reshape(detail.shape)
+    log_sigma = _patch_level(x, maps).reshape(detail.shape)
     level = masked_quantile(log_sigma, live, _NOISIER)
     if not estimator.learned_pooling:
         weights = weights * _vote(log_sigma, level)
