@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.engine.pools import choose, crops, half_mirrored
@@ -12,14 +14,15 @@ from ttc_tools.tasks.denoise.degradations import Degradation
 from ttc_tools.tasks.denoise.harvest import Harvest, harvest_noise
 from ttc_tools.tasks.denoise.harvested import laid_on
 from ttc_tools.tasks.denoise.real_pairs import own_share
-from ttc_tools.tasks.denoise.simulation.draws import pick
+from ttc_tools.tasks.denoise.simulation.draws import grey, pick
 from ttc_tools.training.corpus import Corpus
-from ttc_tools.transport.filters import resize
+from ttc_tools.transport.filters import resize, softened
 from ttc_tools.transport.stack import Stack
 
 _REAL = 0.6  # of the pairs, where there are real ones
 _TARGET, _REFERENCE = 0.55, 0.1  # of the clean pictures. The rest are the source's own, denoised.
 _JOINED, _NEAR, _ONE_SCENE = 3, 8, 0.5  # patches in a picture; how far apart those of one scene are; their share
+_TEXTURED, _TEXTURE_SHARE = 0.12, 0.25  # That share of the patches makes this share of the pictures.
 _REDUCTION = (1.2, 1.9)  # hides the noise that is left in the source's own, and the softness of denoising
 
 
@@ -50,6 +53,13 @@ class Degraded:
         clean = choose(self.target.side(held_out), count)
         return Pairs(*self.degradation(_turned(clean) if self.turns else clean))
 
+    @cached_property
+    def _textured(self) -> Tensor:
+        """The rows of the patches whose plainest part has most detail. Only these are easily taken for noise."""
+        greys = (grey(some) for some in self.target.patches.split(256))
+        detail = torch.cat([F.avg_pool2d((x - softened(x)).abs(), x.shape[2] // 4).amin((1, 2, 3)) for x in greys])
+        return detail.topk(math.ceil(len(detail) * _TEXTURED)).indices.cpu()
+
     def draw_pictures(self, count: int, held_out: bool = False) -> Pairs:
         """Draw about `count` patches, and lay them side by side in threes before they are spoiled.
 
@@ -57,6 +67,9 @@ class Degraded:
         """
         patches, shape = self.target.side(held_out), (math.ceil(count / _JOINED), _JOINED)
         rows = torch.randint(len(patches), shape)
+        if not held_out:
+            textured = self._textured[torch.randint(len(self._textured), shape)]
+            rows = torch.where(torch.rand(shape[0], 1) < _TEXTURE_SHARE, textured, rows)
         # An image's patches are stored together, so these mostly show one scene.
         near = (rows[:, :1] + torch.randint(-_NEAR, _NEAR + 1, shape)) % len(patches)
         rows = torch.where(torch.rand(shape[0], 1) < _ONE_SCENE, near, rows)

@@ -30,6 +30,7 @@ _REFINED_STEP = 0.05
 _EARLY_STEPS_WEIGHT = 0.03
 _BORDER = 2  # pixels of a crop that see too little to be worth scoring
 _LOG_RANGE = (-4.5, 6.5)  # of σ, in an image's unit
+_VISIBLE = 1.5  # A change of so many 8-bit levels can just be seen.
 _TOLD = 0.15  # of the pairs with white noise are given its deviation, as --sigma does
 _MOST_USES = 2  # A patch is in about so many minibatches.
 _TEACHING = 1500  # iterations over which the true map gives way to whatever serves the critics
@@ -64,7 +65,7 @@ def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
     x, y, level = levels.normalise(x), levels.normalise(y), LEVEL / levels.unit
     power = F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2) * pairs.own_share
     whole = power.mean((2, 3), keepdim=True)
-    floor = torch.where(whole > 0, 0.8 * level, 1.5 * level) ** 2
+    floor = torch.where(whole > 0, 0.8 * level, _VISIBLE * level) ** 2
 
     def logarithm(variance: Tensor) -> Tensor:
         return ((variance + (0.15 * level) ** 2).log() / 2).clamp(*_LOG_RANGE)
@@ -78,20 +79,29 @@ def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
     samples = {name: _patches(values) for name, values in maps.items()}
     samples["brightness"] = levels.repeat(count).brightness(samples["x"])
     samples["log whole"] = repeat_rows(logarithm(whole), count)
+    samples["noisy"] = repeat_rows(whole > 0, count)
     samples["told"] = repeat_rows((_is_white(x - y) & sometimes(x, _TOLD)).to(x.dtype), count)
     return {name: values.unflatten(0, (-1, count)) for name, values in samples.items()} | {"detail": detail}
 
 
-def _error(
+def _errors(
     stack: Stack, x: Tensor, y: Tensor, conditions: Conditions | None, weight: Tensor | float, floor: float
 ) -> Tensor:
-    """The result's distance from y. Earlier steps are held near the straight way there, so that each is usable."""
+    """Return each result's distance from y. Earlier steps are held near the straight way there, so each is usable."""
     inner, terms = (..., slice(_BORDER, -_BORDER), slice(_BORDER, -_BORDER)), []
     for step, moved in enumerate(stack.path(x, conditions), 1):
         left = (1 - step / len(stack)) ** 1.5
-        error = (((moved - y.lerp(x, left)).square() * weight)[inner].mean((1, 2, 3)) + floor).sqrt().mean()
-        terms.append(error * (_EARLY_STEPS_WEIGHT / len(stack) if left else 1))
-    return torch.stack(terms).sum()
+        errors = (((moved - y.lerp(x, left)).square() * weight)[inner].mean((1, 2, 3)) + floor).sqrt()
+        terms.append(errors * (_EARLY_STEPS_WEIGHT / len(stack) if left else 1))
+    return torch.stack(terms).sum(0)
+
+
+def _harm(change: Tensor) -> Tensor:
+    """Return the loss for changing a clean picture by so many times the least change that can be seen.
+
+    Noise cannot always be told from texture. In doubt, what is faint should go and what is strong should stay.
+    """
+    return 0.25 * change + 3 * (change - 1).relu()
 
 
 def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -> Tensor:
@@ -123,7 +133,8 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
     x, y, weight = cut(batch["x"], 1), cut(batch["y"], 1), F.interpolate(cut(batch["weight"], 2), scale_factor=2)
     mean = x.mean((2, 3), keepdim=True)  # It changes nothing, but would swamp the filters' gradients in TF32.
     mapping = F.smooth_l1_loss(log_sigma, batch["log sigma"], beta=0.3)
-    return _error(stack, x - mean, y - mean, conditions, weight, 2e-3) + teaching * mapping
+    errors = _errors(stack, x - mean, y - mean, conditions, weight, 2e-3)
+    return torch.where(batch["noisy"].flatten(), errors, _harm(errors)).mean() + teaching * mapping
 
 
 @dataclass(kw_only=True)
@@ -158,7 +169,7 @@ class Refine(Stage):
         def loss() -> Tensor:
             if not estimates:
                 batch = crops(self._pool.samples, settings.batch_size, crop)
-                return _error(stack, batch["x"], batch["y"], None, 1, 1e-4)
+                return _errors(stack, batch["x"], batch["y"], None, 1, 1e-4).mean()
             pictures, patches = self._pool.samples["detail"].shape
             rows = torch.randint(pictures, (math.ceil(settings.batch_size / patches),), device=run.device)
             batch = {name: values[rows] for name, values in self._pool.samples.items()}

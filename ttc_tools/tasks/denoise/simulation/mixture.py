@@ -43,7 +43,7 @@ KINDS: dict[str, tuple[Simulation, float]] = {
     "JPEG": (noises.heavy_jpeg, 0.02),
     "artwork in JPEG": (noises.artwork_jpeg, 0.015),
     "lattices": (_on_lattices, 0.025),
-    "clean pictures": (noises.clean, 0.12),
+    "clean pictures": (noises.clean, 0.15),
 }
 
 
