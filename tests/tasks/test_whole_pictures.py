@@ -73,3 +73,10 @@ def test_wild_values_stay_and_do_not_switch_it_off(value, place, denoiser):
 def test_a_small_picture_on_a_large_blank_canvas_is_found(denoiser):
     given = np.pad(noisy(CAT), [(900, 300), (200, 1000), (0, 0)])
     assert psnr(denoiser.apply(given, 2)[900:-300, 200:-1000], CAT) > psnr(denoiser.apply(noisy(CAT), 2), CAT) - 0.7
+
+
+def test_the_plain_part_of_a_small_picture_shows_that_its_sand_is_not_noise(model):
+    given = np.array(photo("chelsea"))
+    grains = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 280)), 0.5)
+    given[:, :280] = np.rint(np.multiply.outer(1 + 0.08 * grains / grains.std(), (170, 150, 120)))
+    assert psnr(model.apply(given), given) > 42

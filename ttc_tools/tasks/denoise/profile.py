@@ -17,6 +17,7 @@ from ttc_tools.transport.tiling import round_up
 
 _PATCH = 128  # This is the side of a patch, in training too.
 _VOTING_PATCH = 256  # A patch that judges alone needs to see more, or it takes texture for noise.
+_JUDGED_WHOLE = 640  # A picture with no longer side than this is one such patch.
 FAINTEST = 0.25  # Noise below this share of the finest detail is not worth removing, and is mostly texture.
 _MOST_SAMPLED = 2**21  # These pixels are enough for the estimate of any picture to be steady.
 _NOISIER = 0.75  # Cameras smooth some parts of a photo, so the patch at this quantile of the noise speaks for it.
@@ -37,19 +38,36 @@ class Profile(NamedTuple):
         return self.share > FAINTEST
 
 
+def _is_one(count: int) -> int:
+    """Return 1 if a positive count is 1, and else 0.
+
+    A trace would fix the outcome of an `if`, and ONNX Runtime turns `x * (1 // count)` into `x // count`.
+    """
+    return 2 // (count + 1)
+
+
 def _grid(length: int, most: int) -> Tensor:
     """Return the pixel indices of patches that cover an axis, as (patches, side). They are mirrored past its end."""
     padded = round_up(length, MULTIPLE)
     count = (padded + most - 1) // most
-    side = most + (padded - most) * (1 // count)  # A lone patch is the whole axis. A trace would fix an `if`.
-    starts = torch.arange(count) * ((padded - side) // MULTIPLE) // (count - 1 + 1 // count) * MULTIPLE
+    side = most + (padded - most) * _is_one(count)  # A lone patch is the whole axis.
+    starts = torch.arange(count) * ((padded - side) // MULTIPLE) // (count - 1 + _is_one(count)) * MULTIPLE
     places = (starts[:, None] + torch.arange(side)) % (2 * length)
     return places.minimum(2 * length - 1 - places)
 
 
+def _patch_side(estimator: MapEstimator, height: int, width: int) -> int:
+    """Return the longest side that a picture's patches may have."""
+    if estimator.learned_pooling:
+        return _PATCH
+    # A few votes are easily swung by one texture, so a small picture is judged whole.
+    squares = round_up(height, _JUDGED_WHOLE) * round_up(width, _JUDGED_WHOLE) // _JUDGED_WHOLE**2
+    return _VOTING_PATCH + (_JUDGED_WHOLE - _VOTING_PATCH) * _is_one(squares)
+
+
 def sample_patches(estimator: MapEstimator, pictures: Tensor) -> Tensor:
     """Cut (N, count, H, W, C) patches from NHWC pictures of any type, evenly from the parts that are not blank."""
-    values, side = as_signed(pictures), _PATCH if estimator.learned_pooling else _VOTING_PATCH
+    values, side = as_signed(pictures), _patch_side(estimator, *pictures.shape[1:3])
     rows, columns = (_grid(length, side).to(pictures.device) for length in pictures.shape[1:3])
     probes = values[:, rows[:, None, ::8, None], columns[None, :, None, ::8]].flatten(1, 2).flatten(2, 3)
     running = ((probes != probes[:, :, :1]).flatten(2).any(2) + 1e-4).cumsum(1)
