@@ -50,6 +50,13 @@ def test_each_format_version_still_gives_its_output(kept, task):
     np.testing.assert_allclose(result, expected[task], atol=1e-4)
 
 
+def test_a_kept_denoiser_that_pools_its_patches_still_gives_its_output():
+    kept = KEPT.with_name("version3")
+    model, expected = ttc_tools.load(kept / "denoise.safetensors", "cpu"), np.load(kept / "expected.npz")
+    assert model.manifest.architecture.learned_pooling
+    np.testing.assert_allclose(model.apply(expected["input"]), expected["denoise"], atol=1e-4)
+
+
 def test_a_kept_style_with_a_palette_and_a_recommended_step_still_gives_its_output():
     kept = KEPT.with_name("version2")
     result = ttc_tools.load(kept / "palette.safetensors", "cpu").apply(np.load(kept / "expected.npz")["input"])
