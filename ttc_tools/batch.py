@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from ttc_tools import __version__, record, workers
 from ttc_tools.atomic import Location, check_writable, scratch_beside
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, reason, require_extra
 from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.axes import check_axes, with_own_axes
 from ttc_tools.images.depth import checked_depth, holds
@@ -128,8 +128,6 @@ class Batch:
             raise TtcError(f"residuals, maps and sheets are not made of {what}")
 
     def _video(self, file: Path, target: Path) -> Written:
-        from ttc_tools.images.video import rewrite_video
-
         def change(frames: Iterator[Page]) -> Iterator[Page]:
             for page in self._renderer.frames(frames):
                 noise.extend(page.noise)
@@ -137,6 +135,9 @@ class Batch:
 
         noise: list[float] = []
         with _naming(file):
+            require_extra("av", "video", "video")
+            from ttc_tools.images.video.rewriting import rewrite_video
+
             self._refuse_extras("videos")
             if self.depth:
                 raise TtcError("a video keeps its own depth; leave out --depth")

@@ -32,6 +32,8 @@ VIDEOS = {
     ".webm": "webm",
     ".avi": "avi",
     ".mts": "mpegts",
+    ".m2ts": "mpegts",
+    ".ts": "mpegts",
 }
 
 _OTHER_KINDS = re.compile(

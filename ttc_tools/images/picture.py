@@ -58,6 +58,7 @@ class Page:
     colour: Colour
     icc: bytes | None = None
     bits: int | None = None  # where fewer are used than the type has
+    nominal_range: tuple[int, int] | None = None  # black and white, where the type leaves room beyond them
     axes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # in a stack, each frame's place along T, Z, C, …
     frame_shape: tuple[int, ...] = ()  # the dimensions that the frames fill, if the file gives them without names
     details: dict[str, Any] = field(default_factory=dict)  # what only the file's own format needs
@@ -87,6 +88,8 @@ class Page:
     @property
     def value_range(self) -> tuple[float, float]:
         """Nominal black and white."""
+        if self.nominal_range:
+            return self.nominal_range
         if self.pixels.dtype.kind == "f":
             return 0.0, 1.0
         limits = np.iinfo(self.pixels.dtype)

@@ -1,0 +1,243 @@
+"""Choosing how a clip's new frames are encoded, by trying each way on its first frame and reading that back."""
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, BinaryIO
+
+import av
+from av.codec.codec import find_best_pix_fmt_of_list
+from av.codec.context import Flags
+from av.sidedata.sidedata import Type
+from av.video.reformatter import ColorRange
+
+from ttc_tools.errors import TtcError
+from ttc_tools.images.folders import VIDEOS
+from ttc_tools.images.video import losses, pixels
+from ttc_tools.images.video.decoding import (
+    decode_frames,
+    display_matrix,
+    frame_rate,
+    is_interlaced,
+    main_video,
+    open_clip,
+)
+
+# At these settings an encoder loses little of the result.
+_LOSSY = {
+    "libx264": {"crf": "16", "preset": "fast"},
+    "libx265": {"crf": "16", "preset": "fast"},
+    "libvpx-vp9": {"crf": "18", "b": "0", "cpu-used": "4", "row-mt": "1"},
+    "libsvtav1": {"crf": "18", "preset": "8"},
+    "prores_ks": {},
+    "mjpeg": {"qmin": "2", "qmax": "2"},
+}
+_LOSSLESS = {
+    "libx264": {"qp": "0"},
+    "libx264rgb": {"qp": "0"},
+    "libvpx-vp9": {"lossless": "1", "row-mt": "1"},
+    "libx265": {},  # It is told among its own parameters.
+}
+_ENCODER_FOR = {"h264": "libx264", "hevc": "libx265", "vp8": "libvpx-vp9", "vp9": "libvpx-vp9", "av1": "libsvtav1"}
+_ENCODER_FOR |= {"mjpeg": "mjpeg"} | dict.fromkeys(("prores", "dnxhd", "cfhd", "apv"), "prores_ks")
+_KEPT_IF_LOSSLESS = ("rawvideo", "v210", "huffyuv", "ffvhuff", "utvideo", "magicyuv", "qtrle", "ffv1", "png")
+_COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
+_PRORES_PROFILES = {"HQ": "3", "4444": "4", "XQ": "5"}
+
+
+def open_output(file: BinaryIO, suffix: str) -> Any:
+    """Open for writing the container that a file name's suffix stands for."""
+    container = VIDEOS[suffix]
+    options = {"movflags": "use_metadata_tags"} if container in ("mp4", "mov") else {}
+    if container == "mpegts":  # Camcorders' sound and subtitles need the Blu-ray variant.
+        options = {"mpegts_copyts": "1", "mpegts_m2ts_mode": str(int(suffix != ".ts"))}
+    return av.open(file, "w", container, container_options=options)
+
+
+def _is_lossless(video: Any, first: Any, opening: bytes) -> bool:
+    """Return whether a stream is coded without loss. `opening` is the start of its file."""
+    context = video.codec_context
+    codec = context.codec.canonical_name
+    if codec in ("h264", "vp9"):
+        quantiser = first.side_data.get("VIDEO_ENC_PARAMS")
+        return quantiser is not None and quantiser.qp == 0
+    if codec == "hevc":  # Only x265 says so, in its list of settings.
+        return b" lossless " in (context.extradata or b"") + opening
+    return (context.codec.lossless and codec != "av1") or context.profile == "Lossless"
+
+
+def _hdr_parameters(frame: Any, display_name: str, level_name: str) -> list[str]:
+    """Return a frame's mastering display and light level as the parameters of those names for x264 or x265."""
+    found = []
+    if (display := frame.side_data.get("MASTERING_DISPLAY_METADATA")) is not None:
+        # Ten fractions: x and y of red, green, blue and white, and the least and most luminance.
+        values = [top / (bottom or 1) for top, bottom in struct.iter_unpack("2i", bytes(display)[:80])]
+        red, green, blue, white = (f"({values[n] * 5e4:.0f},{values[n + 1] * 5e4:.0f})" for n in range(0, 8, 2))
+        found.append(f"{display_name}=G{green}B{blue}R{red}WP{white}L({values[9] * 1e4:.0f},{values[8] * 1e4:.0f})")
+    if (level := frame.side_data.get("CONTENT_LIGHT_LEVEL")) is not None:
+        found.append("{}={},{}".format(level_name, *struct.unpack_from("2I", bytes(level))))
+    return found
+
+
+@dataclass(frozen=True)
+class Coding:
+    """One way to encode a clip."""
+
+    encoder: str
+    layout: str  # FFmpeg's name for the pixel format
+    lossless: bool
+    strip: bool
+
+    def fit(self, frame: Any, first: Any) -> Any:
+        """Return a frame in this pixel format, at the size of the clip's `first`."""
+        return pixels.convert(frame, self.layout, first.width, first.height)
+
+    def _options(self, video: Any, first: Any) -> dict[str, str]:
+        options = dict((_LOSSLESS if self.lossless else _LOSSY).get(self.encoder, {}))
+        if self.encoder.startswith("libx264"):
+            if parameters := _hdr_parameters(first, "mastering-display", "cll"):
+                options["x264-params"] = ":".join(parameters)
+            # A camcorder keeps its date, exposure and location in such a message with every frame.
+            options["udu_sei"] = str(int(any(bytes(each)[16:20] == b"MDPM" for each in first.side_data[:])))
+        elif self.encoder == "libx265":
+            parameters = _hdr_parameters(first, "master-display", "max-cll")
+            options["x265-params"] = ":".join(["log-level=none", f"lossless={self.lossless:d}", *parameters])
+        elif self.encoder == "libsvtav1":
+            os.environ.setdefault("SVT_LOG", "0")  # It prints its settings otherwise, and has no option for that.
+        elif self.encoder == "prores_ks":
+            profile = "XQ" if video.codec_context.profile == "XQ" else "4444" if "444" in self.layout else "HQ"
+            options["profile"] = _PRORES_PROFILES[profile]
+        return options
+
+    def _new_stream(self, output: Any, video: Any) -> Any:
+        """Add the stream. Only a copy of the old one keeps its container's tags for 360°, stereo, HDR and cropping."""
+        own = video.codec_context
+        tags = own.coded_side_data.keys() - {"display_matrix", "cpb_properties"}
+        is_same = av.Codec(self.encoder, "w").id == own.codec.id
+        if not (is_same and tags) or "dovi_conf" in tags or (self.strip and "exif" in tags):
+            return output.add_stream(self.encoder, frame_rate(video))
+        stream = output.add_stream_from_template(video, opaque=False)
+        stream.codec_context.extradata, stream.codec_context.bit_rate = None, 0
+        if output.format.name not in ("avi", "mpegts"):
+            stream.codec_context.flags |= Flags.global_header
+        return stream
+
+    def add_stream(self, output: Any, video: Any, first: Any) -> Any:
+        """Add a stream like `video` to an output. Its `first` frame has the tags that a container may lack."""
+        own, stream, fitted = video.codec_context, self._new_stream(output, video), self.fit(first, first)
+        context = stream.codec_context
+        context.options = self._options(video, first)
+        context.width, context.height, context.pix_fmt = first.width, first.height, self.layout
+        context.framerate, context.time_base = frame_rate(video), video.time_base
+        if output.format.name == "avi":  # It stores no times, only a rate and the order of the frames.
+            context.time_base, context.max_b_frames = 1 / Fraction(frame_rate(video)), 0
+        stream.time_base, stream.disposition = context.time_base, video.disposition
+        for tag in _COLOUR_TAGS:
+            setattr(context, tag, getattr(fitted, tag))
+        if pixels.is_full_range(fitted):
+            context.color_range = ColorRange.JPEG
+        context.chroma_sample_location = own.chroma_sample_location
+        if video.sample_aspect_ratio:
+            context.sample_aspect_ratio = video.sample_aspect_ratio
+        if is_interlaced(video, first):
+            context.flags |= Flags.interlaced_dct | Flags.interlaced_me
+            context.field_order = own.field_order
+        if matrix := display_matrix(video, first):
+            stream.set_display_matrix(matrix)
+        if self.encoder == "libx265" and output.format.name in ("mp4", "mov"):
+            context.codec_tag = "hvc1"  # Apple's players take no other.
+        return stream
+
+
+def _encoders(video: Any, first: Any, lossless: bool) -> list[str]:
+    """Return the encoders to try, the clip's own first."""
+    codec = video.codec_context.codec.canonical_name
+    own = [_ENCODER_FOR[codec]] if codec in _ENCODER_FOR else []
+    if lossless:
+        own = [name for name in own if name in _LOSSLESS] + ["libx264rgb"] * (codec == "h264")
+        own += [codec] * (codec in _KEPT_IF_LOSSLESS)
+        return list(dict.fromkeys([*own, "ffv1", "png", *_LOSSLESS]))
+    with_alpha = ["prores_ks", "png"] * pixels.has_alpha(first)
+    return list(dict.fromkeys([*own, "libx264", "libvpx-vp9", "libsvtav1", *with_alpha]))
+
+
+def _layouts(encoder: str, first: Any) -> Iterator[str]:
+    """Yield an encoder's nearest pixel format, and then the nearest of those that take odd sides."""
+    own = pixels.true_colour_layout(first)
+    offered = av.Codec(encoder, "w").video_formats or [av.VideoFormat(name) for name in (own, "bgr24", "bgra")]
+    offered = [each for each in offered if not each.has_palette and pixels.bit_depth(each) >= 8]
+    unsampled = [each for each in offered if (each.chroma_width(2), each.chroma_height(2)) == (2, 2)]
+    best = [find_best_pix_fmt_of_list(some, own, pixels.has_alpha(first))[0] for some in (offered, unsampled) if some]
+    yield from dict.fromkeys(each.name for each in best if each)
+    if encoder == "rawvideo":  # AVI stores RGB in this order.
+        yield "bgra" if pixels.has_alpha(first) else "bgr24"
+
+
+def _rehearse(coding: Coding, suffix: str, video: Any, first: Any) -> losses.Losses | None:
+    """Return what one frame loses on its way through a file, or None if it cannot be written and read."""
+    file = io.BytesIO()
+    try:
+        with open_output(file, suffix) as output:
+            writer = FrameWriter(coding, output, video, first, first.time)
+            writer.write(encoded := coding.fit(first, first))
+            writer.write(None)
+        with open_clip(file, float("inf")) as result:
+            found = next(decode_frames(result))
+            return losses.compare(video, first, encoded, main_video(result), found, coding.lossless)
+    except (av.FFmpegError, ValueError, TtcError, StopIteration):
+        return None
+
+
+def choose_coding(video: Any, first: Any, suffix: str, opening: bytes, strip: bool) -> tuple[Coding, list[str]]:
+    """Return the first coding that keeps a clip's look in that container, and notes on what it does not keep.
+
+    `opening` is the start of the clip's file. Raises TtcError if there is no such coding.
+    """
+    losses.check_supported(video, first)
+    lossless, least = _is_lossless(video, first, opening), None
+    for encoder in _encoders(video, first, lossless):
+        for layout in _layouts(encoder, first):
+            coding = Coding(encoder, layout, lossless, strip)
+            if (lost := _rehearse(coding, suffix, video, first)) is None:
+                continue
+            if not lost.visible:
+                return coding, lost.notes
+            least = min(least or lost.visible, lost.visible, key=len)
+    what = " and ".join(least) if least else "video"
+    raise TtcError(f"a {suffix} file cannot keep its {what}; write another kind, such as .mov or .mkv")
+
+
+class FrameWriter:
+    """Encodes frames into a new stream of an output, with their times less `start` seconds."""
+
+    def __init__(self, coding: Coding, output: Any, video: Any, first: Any, start: float) -> None:
+        self.stream, self._output, self._start = coding.add_stream(output, video, first), output, start
+        self.is_retimed = False  # It becomes true if a frame's time does not fall on a tick of the output's clock.
+        self._durations: dict[int, int] = {}
+        self._last: int | None = None
+        self._hidden = (Type.EXIF, Type.A53_CC, Type.SEI_UNREGISTERED) if coding.strip else ()
+
+    def _copy(self, frame: Any) -> Any:
+        """Return a frame with the same pixels, but without the side data that an encoder must not pass on."""
+        graph = av.filter.Graph()
+        filters = [graph.add("sidedata", mode="delete", type=str(kind.value)) for kind in self._hidden]
+        graph.link_nodes(graph.add_buffer(frame, time_base=frame.time_base), *filters, graph.add("buffersink"))
+        graph.vpush(frame)
+        return graph.vpull()
+
+    def write(self, frame: Any) -> None:
+        """Encode a frame, or with None, finish the stream."""
+        if frame is not None:
+            tick, frame = self.stream.codec_context.time_base, self._copy(frame)
+            time = frame.time - self._start
+            pts = round(time / float(tick)) if self._last is None else max(round(time / float(tick)), self._last + 1)
+            self.is_retimed |= abs(pts * float(tick) - time) > 0.002
+            self._durations[pts] = max(round(frame.duration * frame.time_base / tick), 0)
+            frame.pts, frame.time_base, self._last = pts, tick, pts
+            frame.pict_type = 0  # The encoder chooses its own key frames.
+        for packet in self.stream.encode(frame):
+            packet.duration = self._durations.pop(packet.pts, 0) or packet.duration
+            self._output.mux(packet)
