@@ -22,12 +22,11 @@ device = pick_device(sys.argv[1] if len(sys.argv) > 1 else "auto")
 print(torch.cuda.get_device_name(device) if device.type == "cuda" else device, "torch", torch.__version__)
 
 models = {name: ttc_tools.load(name, device) for name in ("denoise", "monet", "mnist")}
-WAYS = {"ttc": ("auto", "0"), "ttc with graphs": ("auto", "1"), "ttc mixed, with graphs": ("mixed", "1")}
+WAYS = {"ttc": "auto", "ttc mixed": "mixed"}
 
 
 def applied(name, image, way):
-    precision, os.environ["TTC_CUDA_GRAPHS"] = WAYS[way]
-    return models[name].apply(image, precision=precision)
+    return models[name].apply(image, precision=WAYS[way])
 
 
 def each_way(name, image):
@@ -42,7 +41,7 @@ for name, image in (
 ):
     expected = ttc_tools.load(name, "cpu").apply(image, precision="full")
     for way in WAYS:
-        *_, result = (applied(name, image, way) for _ in range(4))  # the last ones are replays
+        result = applied(name, image, way)
         gap = 255 * np.sqrt(np.mean((result - expected) ** 2))
         print(f"{name}, {way}: differs from the CPU by {gap:.4f} levels (root mean square)")
         if not gap < 0.5:
@@ -57,7 +56,6 @@ cyclegan = peers.runner(peers.cyclegan(), batch, device, dtype=half)
 small = torch.from_numpy(batch).permute(0, 3, 1, 2)
 show("translate 16 × 256², host to host", race(each_way("monet", small) | {"CycleGAN": cyclegan}, 9))
 show("translate 12 MP", race(each_way("monet", large)))
-os.environ["TTC_CUDA_GRAPHS"] = "0"
 show("generate 1,000", race({"ttc": lambda: models["mnist"].sample(1000)}))
 
 with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:

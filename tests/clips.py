@@ -28,7 +28,7 @@ def _with_fields(frame, order):
 
 
 def clip(path, frames, codec="libx264", layout="yuv420p", *, times=None, rate=25, fields=None, more=None, **options):
-    """Write RGB or RGBA `frames`, at `times` in milliseconds or evenly. `more` is given the output and its video first."""
+    """Write RGB or RGBA `frames`, at `times` in milliseconds or evenly. `more` first gets the output and its video."""
     tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
     with av.open(str(path), "w") as output:
         output.metadata["title"] = "A cat"

@@ -1,13 +1,16 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from platformdirs import user_cache_path
-from samples import folder, pieces, random_model
+from samples import folder, pieces, python, random_model
 
 import ttc_tools
-from ttc_tools import TtcError, record
+from ttc_tools import TtcError, batch, record, workers
 from ttc_tools.batch import BatchError
 
 MODEL = random_model()
@@ -145,3 +148,66 @@ def test_old_records_are_pruned():
         os.utime(path, (0, 0))
     record.prune()
     assert list((cache / "outputs").iterdir()) == [recent]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("error", [StopIteration(), KeyError("depth"), RuntimeError("one\ntwo")])
+def test_whatever_a_worker_meets_fails_that_file_alone(error, count, ttc, monkeypatch):
+    def read(path, *arguments, honest=batch.read_picture, **options):
+        if path.name == "0.png":
+            raise error
+        return honest(path, *arguments, **options)
+
+    monkeypatch.setattr(batch, "read_picture", read)
+    monkeypatch.setattr(workers, "count_workers", lambda *_: count)
+    run = ttc("denoise", "shots", "-o", "out", "--steps", 0)
+    assert (run.code, run.out) == (1, f"{Path('out/day/1.png')}\n")
+    first, last = run.err.splitlines()
+    assert f"0.png: unexpected {type(error).__name__}" in first
+    assert last.endswith("1 written, 1 failed.")
+
+
+def test_a_named_input_that_is_anothers_output_is_accounted_for(ttc):
+    ttc("denoise", "shots/day/0.png", "--steps", 0)
+    run = ttc("denoise", *sorted(Path("shots/day").iterdir()), "--steps", 0)
+    assert run.code == 0
+    assert run.err.endswith("1 written, 1 skipped as another input's output, 1 skipped as already done.\n")
+
+
+def test_videos_among_images_are_counted(ttc):
+    for name in ("a.mp4", "b.M2TS"):
+        Path("shots", name).write_bytes(b"junk")
+    assert "1 .m2ts" in ttc("denoise", "shots", "--steps", 0).err
+
+
+def test_the_same_settings_spelled_another_way_are_the_same_work():
+    statuses("shots", "out", value_range=(0.0, 255.0), depth="16")
+    spelled = {"strength": 1, "luma": np.float32(1), "seed": np.int64(0), "steps": 99, "strip_metadata": 0, "depth": 16}
+    assert statuses("shots", "out", value_range=[0, 255], **spelled) == ["skipped", "skipped"]
+
+
+def test_an_output_that_appears_meanwhile_is_left_alone(monkeypatch):
+    def read(*arguments, honest=batch.read_picture, **options):
+        Path("b.png").write_bytes(b"another run's")
+        return honest(*arguments, **options)
+
+    monkeypatch.setattr(batch, "read_picture", read)
+    with pytest.raises(BatchError, match="conflict"):
+        ttc_tools.process(MODEL, "shots/day/0.png", "b.png")
+    assert Path("b.png").read_bytes() == b"another run's"
+    assert not list(Path().glob("*.part"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without telling it")
+@pytest.mark.parametrize("count", [1, 2])
+def test_sigterm_leaves_no_draft(count):
+    script = f"""
+import os, signal, time
+from ttc_tools import cli, workers
+from ttc_tools.images.formats import png
+workers.count_workers = lambda *_: {count}
+png.write = lambda *_: (time.sleep(1), os.kill(os.getpid(), signal.SIGTERM), time.sleep(600))
+cli.main()
+"""
+    assert python("-c", script, "denoise", "shots", "-o", "out", "--strip-metadata").returncode == -signal.SIGTERM
+    assert names("out") == []

@@ -23,14 +23,12 @@ def test_a_model_moved_to_the_gpu_gives_the_cpus_result(name):
 
 @pytest.mark.parametrize("precision", ["auto", "mixed"])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float16])
-def test_a_batch_on_the_gpu_stays_there_with_or_without_graphs(dtype, precision, denoiser, monkeypatch):
+def test_a_batch_on_the_gpu_stays_there(dtype, precision, denoiser):
     model, images = ttc_tools.load("denoise", "cuda"), torch.from_numpy(noisy(CAT)).permute(2, 0, 1).to(dtype)[None]
     expected = denoiser.apply(images).double().numpy()
-    monkeypatch.setenv("TTC_CUDA_GRAPHS", "1")
-    for _ in range(4):
-        result = model.apply(images.cuda(), precision=precision)
-        assert (result.is_cuda, result.dtype) == (True, dtype)
-        assert psnr(result.cpu().double().numpy(), expected) > 50
+    result = model.apply(images.cuda(), precision=precision)
+    assert (result.is_cuda, result.dtype) == (True, dtype)
+    assert psnr(result.cpu().double().numpy(), expected) > 50
 
 
 @pytest.mark.parametrize(

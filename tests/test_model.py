@@ -162,3 +162,16 @@ print(state() == before)
 """
     run = python("-c", script)
     assert run.stdout == "True\n", run.stderr
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_masked_values_stay_and_influence_nothing(dtype, denoiser):
+    values, mask = noisy(photo("camera")[100:196, 200:296]).astype(dtype), np.zeros((96, 96), bool)
+    mask[:30, :40] = True
+    first, second = (
+        denoiser.apply(np.ma.masked_array(np.where(mask, fill, values), mask, fill_value=7)) for fill in (-9999, 500)
+    )
+    assert (first.dtype, first.fill_value, first.data[0, 0], second.data[0, 0]) == (dtype, 7, -9999, 500)
+    assert np.array_equal(first.mask, mask)
+    assert np.array_equal(first.compressed(), second.compressed())
+    assert psnr(first.compressed(), photo("camera")[100:196, 200:296][~mask]) > 26

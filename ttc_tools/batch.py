@@ -16,7 +16,7 @@ from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.axes import check_axes, with_own_axes
 from ttc_tools.images.depth import checked_depth, holds
 from ttc_tools.images.files import format_of, read_picture, write_picture
-from ttc_tools.images.folders import ONLY_READ, is_video_name
+from ttc_tools.images.folders import ONLY_READ, is_video_name, suffix_of
 from ttc_tools.images.picture import Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.plan import Plan, make_plan
@@ -24,12 +24,13 @@ from ttc_tools.rendering import Renderer
 from ttc_tools.tasks.options import Options
 
 NO_NOISE = "no noise found"
+ALREADY_DONE, IS_OUTPUT = "already done", "another input's output"  # These are the reasons for skipping a file.
 Written = tuple[list[str], tuple[float, ...]]  # notes, and each plane's noise
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one input. `messages` give the cause of a failure, or what the output could not keep."""
+    """What became of one input. `messages` give the cause of a failure or a skip, or what the output could not keep."""
 
     input: Path
     output: Path
@@ -95,7 +96,7 @@ class Batch:
         """All that decides an output but its input."""
         options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
         return record.digest(
-            __version__, self.model.manifest.sha256, options, self.strip_metadata, self.depth, self.axes
+            __version__, self.model.manifest.sha256, options, bool(self.strip_metadata), self.depth, self.axes
         )
 
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
@@ -131,9 +132,10 @@ class Batch:
         def change(frames: Iterator[Page]) -> Iterator[Page]:
             for page in self._renderer.frames(frames):
                 noise.extend(page.noise)
+                guesses.update(dict.fromkeys(page.notes))
                 yield page
 
-        noise: list[float] = []
+        noise, guesses = list[float](), dict[str, None]()
         with _naming(file):
             require_extra("av", "video", "video")
             from ttc_tools.images.video.rewriting import rewrite_video
@@ -141,13 +143,21 @@ class Batch:
             self._refuse_extras("videos")
             if self.depth:
                 raise TtcError("a video keeps its own depth; leave out --depth")
-            notes = rewrite_video(file, target, change, self.strip_metadata, self.max_megapixels, self.on_progress)
-        return notes, tuple(noise)
+            notes = rewrite_video(
+                file,
+                target,
+                change,
+                self.on_progress,
+                strip=self.strip_metadata,
+                overwrite=self.overwrite,
+                max_megapixels=self.max_megapixels,
+            )
+        return [*guesses, *notes], tuple(noise)
 
     def _image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
         picture = read_picture(file, self.max_megapixels, lazy=True)
         # A file that is misnamed, or has no extension, stays what it is.
-        stays = target.suffix == file.suffix and picture.format not in ONLY_READ.values()
+        stays = suffix_of(target) == suffix_of(file) and picture.format not in ONLY_READ.values()
         name = picture.format if stays else format_of(target)
         with ExitStack() as stack:
             with _naming(file):
@@ -168,17 +178,19 @@ class Batch:
             if done:
                 return [], ()
             result = result.without_metadata() if self.strip_metadata else result
-            notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe)
+            notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe, self.overwrite)
         return notes, tuple(each for page in result.main_pages for each in page.noise)
 
     def _process(self, plan: Plan, file: Path, target: Path) -> Outcome:
+        if file in plan.named_outputs:
+            return Outcome(file, target, "skipped", (IS_OUTPUT,))
         work = record.digest(self._recipe, record.file_digest(file))
         done = self._is_done(file, target, work)
         if done and self.extras == Extras():
-            return Outcome(file, target, "skipped")
+            return Outcome(file, target, "skipped", (ALREADY_DONE,))
         notes, noise = self._video(file, target) if is_video_name(file) else self._image(plan, file, target, done)
         if done:
-            return Outcome(file, target, "skipped")
+            return Outcome(file, target, "skipped", (ALREADY_DONE,))
         record.note(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
         return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
 
@@ -191,6 +203,9 @@ class Batch:
             return Outcome(*pair, "failed", (f"cannot process {pair[0]}: out of memory",))
         except OSError as error:
             return Outcome(*pair, "failed", (f"cannot read {pair[0]}: {reason(error)}",))
+        except Exception as error:  # Whatever it is, the other files are not at fault.
+            cause = f"{type(error).__name__}: {reason(error)}".removesuffix(f": {type(error).__name__}")
+            return Outcome(*pair, "failed", (f"cannot process {pair[0]}: unexpected {cause}",))
 
     def run(self, plan: Plan, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
         """Outcomes for some of a plan's pairs, in their order."""

@@ -64,9 +64,14 @@ class GivenImage:
         blank = np.broadcast_to(np.zeros((), dtype), (math.prod(shape[1:4]), *shape[4:]))
         page = page_of(blank[0]).holding(blank)
         page.axes = {axis: places for axis, places in axes_of("TZC", shape[1:4]).items() if axis in self._axes}
-        pixels = pixels if isinstance(image, Tensor) else as_tensor(self._image)
-        ordered = pixels.permute([self._axes.index(axis) for axis in _ORDER if axis in self._axes])
-        self.rasters = [Raster(page, each) for each in ordered.reshape(-1, *blank.shape)]
+
+        def by_image(values: Tensor) -> Tensor:
+            ordered = values.permute([self._axes.index(axis) for axis in _ORDER if axis in self._axes])
+            return ordered.reshape(-1, *blank.shape)
+
+        pixels = pixels if isinstance(image, Tensor) else as_tensor(np.ma.getdata(self._image))
+        masked = by_image(as_tensor(np.ma.getmaskarray(self._image)))[0] if np.ma.is_masked(image) else None
+        self.rasters = [Raster(page, each, masked=masked) for each in by_image(pixels)]
 
     def _assembled(self, rasters: Sequence[Raster], axes: str) -> Any:
         letters = [axis for axis in _ORDER if axis in axes]
@@ -77,7 +82,13 @@ class GivenImage:
     def like(self, rasters: Sequence[Raster]) -> Any:
         """Results for `rasters`, of the kind, shape and type that was given."""
         result, dtype = self._assembled(rasters, self._axes), self._image.dtype
-        return result.to(dtype) if isinstance(result, Tensor) else result.astype(dtype, copy=False)
+        if isinstance(result, Tensor):
+            return result.to(dtype)
+        if isinstance(self._image, np.ma.MaskedArray):
+            return np.ma.masked_array(
+                result, np.ma.getmask(self._image).copy(), dtype, fill_value=self._image.fill_value
+            )
+        return result.astype(dtype, copy=False)
 
     def maps(self, rasters: Sequence[Raster]) -> np.ndarray | Tensor:
         """Grey rasters, in the shape that was given without its colours."""

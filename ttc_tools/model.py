@@ -67,8 +67,9 @@ class Model:
         """Denoise or translate a PIL image, an HW or HWC array, or a CHW or NCHW tensor.
 
         The result has the same kind, size and dtype. Floats are nominally 0 to 1 and are not clipped. The last of
-        2 or 4 channels is alpha, and is kept. `axes` names the dimensions of any other array or tensor, such as
-        "TCYX": T and Z are neighbouring planes, C is independent channels, and S is colour.
+        2 or 4 channels is alpha, and is kept, as are the masked values of a masked array. `axes` names the dimensions
+        of any other array or tensor, such as "TCYX": T and Z are neighbouring planes, C is independent channels, and S
+        is colour.
         Raises TtcError for a shape or an option that does not fit.
         """
         chosen = self.read_options({"steps": steps} | options)

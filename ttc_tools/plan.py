@@ -12,7 +12,16 @@ from ttc_tools.atomic import Location
 from ttc_tools.errors import TtcError
 from ttc_tools.images.depth import holds
 from ttc_tools.images.files import format_of
-from ttc_tools.images.folders import FORMATS, ONLY_READ, VIDEOS, find_images, is_image_name, is_video_name, split_name
+from ttc_tools.images.folders import (
+    FORMATS,
+    ONLY_READ,
+    VIDEOS,
+    find_images,
+    is_image_name,
+    is_video_name,
+    split_name,
+    suffix_of,
+)
 
 
 def _identity(path: Path) -> str:
@@ -30,15 +39,16 @@ class Plan:
     depth: str | None = None
     pairs: dict[str, tuple[Path, Path]] = field(default_factory=dict)  # input and output, by the input's absolute name
     passed_over: list[Path] = field(default_factory=list)  # images in the folders, of kinds that ttc does not read
+    named_outputs: set[Path] = field(default_factory=set)  # inputs given by name that are other inputs' outputs
     _stems: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
 
     def renamed(self, file: Path) -> Path:
         """As a TIFF, if its own format cannot be written or cannot hold the depth."""
-        suffix = file.suffix.lower()
+        suffix = suffix_of(file)
         if suffix not in ONLY_READ and holds(FORMATS.get(suffix, "TIFF"), self.depth):
             return file
         # A shot is often there as RAW, JPEG and TIFF.
-        alike = {other.suffix.lower() for other in self._namesakes(file.parent).get(file.stem.casefold(), ())}
+        alike = {suffix_of(other) for other in self._namesakes(file.parent).get(file.stem.casefold(), ())}
         shared = any(
             other in ONLY_READ or FORMATS.get(other) == "TIFF" or not holds(FORMATS[other], self.depth)
             for other in alike - {suffix}
@@ -83,12 +93,16 @@ class Plan:
                 return bool(record.marks_of(file))
             return names[file.name] > 1 and self.mark(file) in record.marks_of(file)
 
-        self.pairs = {name: pair for name, pair in self.pairs.items() if not is_output(name, pair[0])}
+        outputs = {file for name, (file, _) in self.pairs.items() if is_output(name, file)}
+        self.named_outputs = outputs & {*given}
+        outputs -= self.named_outputs
+        self.pairs = {name: pair for name, pair in self.pairs.items() if pair[0] not in outputs}
 
     def _check_clashes(self) -> None:
         claimed: dict[str, Path] = {}
-        sources = {os.path.realpath(file) for file, _ in self.pairs.values()}
-        for file, target in self.pairs.values():
+        pairs = [pair for pair in self.pairs.values() if pair[0] not in self.named_outputs]
+        sources = {os.path.realpath(file) for file, _ in pairs}
+        for file, target in pairs:
             if (other := claimed.setdefault(_identity(target), file)) != file:
                 raise TtcError(f"{other} and {file} would both be written to {target}; process them separately")
             if os.path.realpath(target) in sources and os.path.realpath(target) != os.path.realpath(file):
@@ -109,7 +123,7 @@ def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str, 
     out = None if output is None else Path(output)
     single = len(given) == 1 and not given[0].is_dir()
     is_folder = out is None or out.is_dir() or str(output).endswith(("/", os.sep))
-    if out and not is_folder and (out.suffix.lower() in FORMATS | VIDEOS or out.is_file() or (single and out.suffix)):
+    if out and not is_folder and (suffix_of(out) in FORMATS | VIDEOS or out.is_file() or (single and out.suffix)):
         if not single:
             raise TtcError(f"{out} names one file, so it takes one input; for more, give a folder")
         _check_named(given[0], out, depth)

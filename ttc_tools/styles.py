@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MINUTES = 1.6  # so that the first picture is there within two
 _STEPS = 5
+_LEAST_MINIBATCHES = 20 * _STEPS  # With fewer, the optimiser has not even warmed up.
 
 
 def cached_path(pictures: Path) -> Path:
@@ -29,6 +30,17 @@ def cached_path(pictures: Path) -> Path:
         raise TtcError(f"no such picture or folder: {pictures}")
     contents = sorted(record.file_digest(file) for file in images_at(pictures))
     return user_cache_path("ttc") / "styles" / f"{record.digest(__version__, contents)[:20]}.safetensors"
+
+
+def is_cached(path: Path) -> bool:
+    """Return whether a whole bundle is at this place in the cache. A damaged one is to be made again."""
+    from ttc_tools.bundles.file import read_bundle
+
+    try:
+        read_bundle(path)
+    except TtcError:
+        return False
+    return True
 
 
 def style(
@@ -43,11 +55,16 @@ def style(
     `observer` and `started` are those of `train`.
     """
     started, path = started or time.monotonic(), cached_path(Path(pictures))
-    if path.exists():
+    if is_cached(path):
         from ttc_tools.model import load
 
         return load(path, device)
     model = train(target=pictures, minutes=MINUTES, steps=_STEPS, device=device, observer=observer, started=started)
+    if model.manifest.settings["minibatches"] < _LEAST_MINIBATCHES:
+        raise TtcError(
+            f"this machine was too busy or too slow to learn the style in {MINUTES} minutes; "
+            "try again, or use ttc train --target with more --minutes"
+        )
     with suppress(TtcError):  # a cache that cannot be written costs only time
         model.save(path)
     return model

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ttc_tools.atomic import Location, check_writable
 from ttc_tools.errors import TtcError
+from ttc_tools.training.worktime import STOPWATCH
 
 if TYPE_CHECKING:
     import torch
@@ -55,6 +56,7 @@ def train(
     from ttc_tools.tasks.choosing import named_task
     from ttc_tools.training.settings import checked
 
+    STOPWATCH.watch()
     started, given = started or time.monotonic(), checked(settings)
     base = None if from_bundle in (None, "scratch") else read_bundle(locate(from_bundle or ""), str(from_bundle))
     task = named_task(given, source is not None, target is not None, base[0].task if base else None)

@@ -94,6 +94,7 @@ def train_bundle(
             recipe.architecture = manifest.architecture
             position = Position(record, step_sizes=[*manifest.step_sizes], w1=[*manifest.w1])
             position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
+            position.minibatches = manifest.settings.get("minibatches", 0)
             saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
         reseed(device, recipe.settings.seed, "helpers")
         stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
@@ -182,7 +183,8 @@ def _finished(recipe: Recipe, run: Run) -> Model:
         "held_light": recipe.held_light,
         "recommended_steps": recipe.recommended_steps,
     }
-    fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases", "settings")}
+    fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases")}
+    fields["settings"] = position.settings | {"minibatches": position.minibatches}
     tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}
     return Model(sealed(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
 

@@ -337,3 +337,23 @@ def test_a_big_tiff_keeps_its_exif(through):
     assert tifffile.TiffFile(through("a.tif")).pages[0].tags[34665].value["ISOSpeedRatings"] == 6400
     converted = Image.open(io.BytesIO(through("a.tif", "b.jpg").read_bytes()))
     assert (converted.size, converted.getexif().get_ifd(34665)[34855]) == ((64, 96), 6400)
+
+
+def test_an_unknown_png_chunk_is_copied_only_if_its_name_allows(through):
+    Path("a.png").write_bytes(
+        (data := saved("PNG"))[:33] + chunk(b"prVt", b"safe") + chunk(b"prVT", b"index") + data[33:]
+    )
+    data = through("a.png").read_bytes()
+    assert (b"prVtsafe" in data, b"prVTindex" in data) == (True, False)
+    assert "prVT chunk was dropped" in through.notes
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.heic", "HEIF"), ("a.jpg", "JPEG")])
+def test_samsungs_record_of_its_clip_stays_true(name, kind, through):
+    picture = saved(kind)
+    record = b"MotionPhoto_Datampv2" + struct.pack(">II", len(picture) + 8, len(CLIP))
+    Path(name).write_bytes(picture + box(b"mpvd", CLIP) + box(b"sefd", record + b"SEFT"))
+    data = through(name, sigma=25).read_bytes()
+    start, length = struct.unpack_from(">II", data, data.rfind(b"mpv2") + 4)
+    assert start != len(picture) + 8
+    assert data[start : start + length] == CLIP

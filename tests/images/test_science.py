@@ -1,5 +1,7 @@
 """FITS, MRC and LSM, and stacks that go plane by plane."""
 
+import gzip
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+from astropy.wcs import WCS
 from samples import noisy, photo
 
 import ttc_tools
@@ -62,6 +65,85 @@ def test_scaled_fits_with_blanks_and_colour_fits_keep_their_meaning(run, denoise
     colour = noisy(photo()[:64, 200:264])
     fits.writeto("b.fits", np.moveaxis(colour, 2, 0))
     close(np.moveaxis(fits.getdata(run("b.fits")), 0, 2), denoiser.apply(colour))
+
+
+@pytest.mark.parametrize("strip", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "method", "level"),
+    [("f4", "GZIP_2", 0), ("f4", "RICE_1", 4), ("u2", "RICE_1", 16), ("i2", "HCOMPRESS_1", 16), ("i2", "PLIO_1", 16)],
+)
+def test_compressed_fits_loses_no_bits(dtype, method, level, strip, run, denoiser):
+    options = {"compression_type": method, "quantize_level": level}
+    units = [
+        fits.CompImageHDU((STACK[n] // 2).astype(dtype), name=name, **options) for n, name in enumerate(["SCI", "ERR"])
+    ]
+    fits.HDUList([fits.PrimaryHDU(), *units]).writeto("a.fits.fz")
+    assert run("a.fits.fz", strip_metadata=strip) == Path("a_denoised.fits.fz")
+    with fits.open("a.fits.fz") as before, fits.open("a_denoised.fits.fz") as after:
+        assert isinstance(after["SCI"], fits.CompImageHDU)
+        assert np.array_equal(after["SCI"].data, denoiser.apply(before["SCI"].data))
+        assert np.array_equal(after["ERR"].data, before["ERR"].data)
+
+
+def test_a_fits_units_whole_words_say_whether_it_is_a_picture(run):
+    pictures, others = (
+        ["SIGNAL", "CONT", "STATIC", "CHIP1.SCI"],
+        ["FLUX_ERR", "VAR_POISSON", "DQ2", "D2IMARR", "chip1.wht"],
+    )
+    fits.HDUList([fits.PrimaryHDU(), *(fits.ImageHDU(STACK[0], name=name) for name in pictures + others)]).writeto(
+        "a.fits"
+    )
+    with fits.open(run("a.fits")) as result:
+        assert [hdu.name for hdu in result[1:] if not np.array_equal(hdu.data, STACK[0])] == pictures
+    fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(STACK[0], name="EXPOSURE")]).writeto("b.fits")
+    assert fits.getdata(run("b.fits")).std() < STACK[0].std()
+
+
+def test_gzipped_fits_stays_so_unless_told(run, denoiser, refused):
+    Path("night").mkdir()
+    fits.writeto("night/a.fits.gz", STACK[0])
+    assert run("night") == Path("night/a_denoised.fits.gz")
+    plain = gzip.decompress(Path("night/a_denoised.fits.gz").read_bytes())
+    assert run("night/a.fits.gz", "b.fits").read_bytes() == plain
+    close(fits.getdata("b.fits"), denoiser.apply(STACK[0]))
+    Path("cut.fits.gz").write_bytes(Path("night/a.fits.gz").read_bytes()[:2000])
+    refused("truncated", "denoise", "cut.fits.gz")
+
+
+@pytest.mark.parametrize(
+    "distortion",
+    [
+        {"CTYPE1": "RA---TAN-SIP", "CTYPE2": "DEC--TAN-SIP", "A_ORDER": 2, "B_ORDER": 2, "A_2_0": 1e-3, "B_1_1": 2e-3},
+        {"CTYPE1": "RA---TPV", "CTYPE2": "DEC--TPV", "PV1_1": 1.0, "PV2_1": 1.0, "PV1_10": 0.5, "PV2_4": 0.1},
+        {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "LONPOLE": 170.0},
+    ],
+)
+def test_stripped_fits_has_the_same_place_on_the_sky(distortion, run):
+    cards = {"CRVAL1": 10.68, "CRVAL2": 41.27, "CRPIX1": 30, "CRPIX2": 20, "CD1_1": -0.01, "CD2_2": 0.01}
+    fits.writeto("a.fits", STACK[0], fits.Header(cards | distortion | {"OBSGEO-B": 48.1, "CAMERA1": "mine"}))
+    before, after = fits.getheader("a.fits"), fits.getheader(run("a.fits", strip_metadata=True))
+    assert set(before) - set(after) == {"OBSGEO-B", "CAMERA1"}
+    assert np.array_equal(WCS(after).all_pix2world([[60, 3]], 0), WCS(before).all_pix2world([[60, 3]], 0))
+
+
+@pytest.mark.parametrize(
+    ("stamp", "flags", "version", "dtype"),
+    [(1146047817, 0, 0, "u1"), (1146047817, 9, 20140, "i1"), (0, 0, 20140, "i1"), (0, 0, 0, "u1"), (0, 0, 0, "i1")],
+)
+def test_mrc_bytes_are_signed_as_their_writer_meant(stamp, flags, version, dtype, run, denoiser):
+    image = (noisy(64 + GREY // 2, 15).astype(int) - 128 * (dtype == "i1")).astype(dtype)
+    with mrcfile.new("a.rec", image.view("i1")) as mrc:
+        mrc.header.extra2, mrc.header.nversion = bytes(40) + struct.pack("=ii", stamp, flags) + bytes(36), version
+        mrc.header.dmin, mrc.header.dmax = image.min(), image.max()
+    with mrcfile.open(run("a.rec")) as result:
+        close(result.data.view(dtype), denoiser.apply(image))
+        assert result.header.dmax == result.data.view(dtype).max()
+
+
+@pytest.mark.parametrize(("name", "axes"), [("a.mrcs", "CYX"), ("a.st", "CYX"), ("a.ali", "CYX"), ("a.map", "ZYX")])
+def test_particles_and_tilts_are_separate_whatever_the_header_says(name, axes, run, denoiser):
+    mrcfile.write(name, STACK[:3].astype(">f4"))
+    close(mrcfile.read(run(name)), denoiser.apply(STACK[:3].astype("f4"), axes=axes))
 
 
 @pytest.mark.parametrize("limit", [{}, PLANE_ONLY])

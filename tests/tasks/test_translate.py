@@ -126,6 +126,11 @@ def test_a_style_is_learned_once_for_the_same_picture_under_any_name(ttc, refuse
     refused("stroke must be", "translate", "cat.png", "--style", "blue.png", "--stroke", 99)
     refused("no such picture", "translate", "cat.png", "--style", "red.png")
     refused("not both", "translate", "cat.png", "--style", "blue.png", "--bundle", "monet")
+    with pytest.raises(ttc_tools.TtcError, match="too busy or too slow"):
+        ttc_tools.style("blue.png", "cpu")
+    assert not styles.cached_path(Path("blue.png")).exists()
+    runs.clear()
+    monkeypatch.setattr(styles, "_LEAST_MINIBATCHES", 2)
     assert ttc("translate", "cat.png", "--style", "blue.png", "--keep-colours").out == "cat_translated.png\n"
     Path("blue.png").rename("moved.png")
     assert ttc("translate", "cat.png", "--style", "moved.png", "-o", "again.png").code == 0
@@ -133,3 +138,7 @@ def test_a_style_is_learned_once_for_the_same_picture_under_any_name(ttc, refuse
     Image.fromarray(blue_canvas(1)).save("moved.png")
     assert ttc_tools.style("moved.png", "cpu").manifest.palette
     assert len(runs) == 2
+    styles.cached_path(Path("moved.png")).write_bytes(b"damaged")
+    assert ttc_tools.style("moved.png", "cpu").manifest.palette
+    assert len(runs) == 3
+    assert styles.is_cached(styles.cached_path(Path("moved.png")))

@@ -1,5 +1,7 @@
 """What a GPU does, as far as the CPU can stand in for one."""
 
+import contextvars
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 import ttc_tools
 from ttc_tools import TtcError, workers
 from ttc_tools.batch import BatchError
-from ttc_tools.transport import graphs, precision
+from ttc_tools.transport import precision
 
 CAT = photo("chelsea")[40:168, 100:260]
 
@@ -130,14 +132,14 @@ def test_those_who_waited_are_served_together_and_only_the_one_at_fault_fails():
     assert max(map(len, calls)) > 1
 
 
-def test_replays_take_new_inputs_and_end_when_the_weights_move(monkeypatch):
-    """A replay runs on the memory that it was captured with, as a CUDA graph does."""
-    model, captures = ttc_tools.load("denoise", "cpu"), []
-    images = [noisy(piece, 9 * n) for n, piece in enumerate(pieces(5, 48), 1)]
-    expected = [model.apply(image) for image in images]
-    monkeypatch.setattr(graphs, "wanted", lambda _: True)
-    monkeypatch.setattr(graphs, "captured", lambda work, _: captures.append(work) or work)
-    assert np.array_equal([model.apply(image) for image in images], expected)
-    assert len(captures) == model.steps
-    model.stack.double()
-    assert psnr(model.apply(images[0]), expected[0]) > 60
+def test_overlapping_calls_leave_the_callers_flags_as_they_were(monkeypatch):
+    monkeypatch.setattr(precision, "has_tf32", lambda _: True)
+    cudnn, cpu = torch.backends.cudnn, torch.device("cpu")
+    before = cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark
+    calls = [(contextvars.Context(), precision.precision(cpu, mode)) for mode in ("full", "tf32")]
+    for thread, call in calls:
+        thread.run(call.__enter__)
+    assert cudnn.conv.fp32_precision == "ieee"
+    for thread, call in calls:
+        thread.run(call.__exit__, None, None, None)
+    assert (cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark) == before

@@ -10,6 +10,7 @@ from ttc_tools.cli import applying, bundles, evaluating, exporting, generating, 
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.tasks import image_tasks
+from ttc_tools.training.worktime import STOPWATCH
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for task in image_tasks():
@@ -43,8 +44,10 @@ def main() -> None:
     tuning.keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    STOPWATCH.watch()
     try:
-        app(prog_name="ttc")
+        with tuning.tidying_on_signals():
+            app(prog_name="ttc")
     except (TtcError, OSError, MemoryError) as error:
         place = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
         say(f"Error: {error if isinstance(error, TtcError) else place + reason(error)}")

@@ -127,7 +127,7 @@ def command(task: Task | None) -> Callable[..., None]:
 def _report(outcome: "Outcome") -> None:
     from ttc_tools.batch import NO_NOISE
 
-    for message in outcome.messages:
+    for message in outcome.messages if outcome.status != "skipped" else ():  # The last line counts those.
         message += f"; {OVERRIDE}" * (message == NO_NOISE)
         say(f"Error: {message}" if outcome.status == "failed" else f"Note: {outcome.output}: {message}")
     if outcome.status == "written":
@@ -155,11 +155,11 @@ def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcem
         batch.on_progress = advance
         advance()
         for outcome in outcomes:
-            counts[outcome.status] += 1
+            counts[f"skipped as {outcome.messages[0]}" if outcome.status == "skipped" else outcome.status] += 1
             _report(outcome)
             advance()
     if len(pairs) > 1 or not counts["failed"]:  # one bad file gets its one line
-        words = {"written": "written", "skipped": "skipped as already done", "failed": "failed"}
-        say(f"{announcement} {', '.join(f'{counts[key]} {word}' for key, word in words.items() if counts[key])}.")
+        tally = (f"{count} {status}" for status, count in sorted(counts.items(), reverse=True))
+        say(f"{announcement} {', '.join(tally)}.")
     if counts["failed"]:
         raise Exit(1)

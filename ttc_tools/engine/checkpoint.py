@@ -20,6 +20,7 @@ class Position(msgspec.Struct):
     settings: dict[str, Any]  # with the folders' fingerprints
     stage: int = 0
     iteration: int = 0  # within the stage
+    minibatches: int = 0  # in all stages
     extensions: int = 0  # times that the stage was given its share again
     elapsed: float = 0.0  # seconds of the budget used
     stage_start: float | None = None  # when, in those seconds, the stage's iterations began

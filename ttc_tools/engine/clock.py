@@ -8,6 +8,7 @@ from ttc_tools.engine.checkpoint import Position
 from ttc_tools.engine.ranks import agree
 from ttc_tools.training.events import Observer, Progress
 from ttc_tools.training.settings import Settings
+from ttc_tools.training.worktime import STOPWATCH
 
 CHECKPOINT_SECONDS = 15.0
 
@@ -20,7 +21,7 @@ def _spoken(seconds: float) -> str:
 
 
 class Clock:
-    """Its readings are seconds of the budget used, so they carry on from one process to the next."""
+    """Its readings are seconds worked, so they stand still in a pause, and carry on from one process to the next."""
 
     def __init__(
         self,
@@ -34,12 +35,12 @@ class Clock:
         """`stages` has each one's share of the time, iterations in place of that, and cost of an iteration."""
         self._minutes, self._device, self._position, self._observer = settings.minutes, device, position, observer
         self._shares, self._iterations, self._costs = zip(*stages, strict=True)
-        self._origin, self._saved_at = started - position.elapsed, time.monotonic()
+        self._started, self._earlier, self._saved_at = started, position.elapsed, time.monotonic()
         self._pace, self._rounds = 0.0, 0
         self._foretells = settings.method.fresh_samples  # which takes days, with no --minutes to say so
 
     def _now(self) -> float:
-        self._position.elapsed = agree(time.monotonic() - self._origin, self._device)
+        self._position.elapsed = agree(self._earlier + STOPWATCH.worked_since(self._started), self._device)
         return self._position.elapsed
 
     def allot(self) -> None:

@@ -123,7 +123,7 @@ class Run:
         reseed(self.device, self.settings.seed, rank(), position.stage, position.iteration)
         factor = _rate_factor(position.iteration + count // 2, done) if self.settings.method.falling_rate else 1
         learner.run(count, stage.rate * factor)
-        position.iteration += count
+        position.iteration, position.minibatches = position.iteration + count, position.minibatches + count
         loss = learner.recent(position.iteration).mean().item()
         if not math.isfinite(loss):
             raise Diverged(stage.label)

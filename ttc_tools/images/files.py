@@ -10,7 +10,7 @@ from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError, reason
 from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.images.converting import converted
-from ttc_tools.images.folders import FORMATS, ONLY_READ
+from ttc_tools.images.folders import FORMATS, ONLY_READ, suffix_of
 from ttc_tools.images.picture import Destination, Picture, check_size, in_one
 
 _OPENINGS = {
@@ -30,12 +30,14 @@ def _family(name: str) -> ModuleType:
 
 
 def _kind(path: Path) -> str:
-    """By the contents. RAW and LSM files look like TIFFs, and an MRC may have no mark, so those go by name."""
+    """By the contents. RAW and LSM look like TIFF, and MRC and gzipped FITS show no mark, so those go by name."""
     with path.open("rb") as file:
-        start, suffix = file.read(12), path.suffix.lower()
+        start, suffix = file.read(12), suffix_of(path)
     found = next((name for name, opening in _OPENINGS.items() if re.match(opening, start, re.S)), None)
     if start and suffix in ONLY_READ and found in (None, "TIFF", "HEIF"):
         return ONLY_READ[suffix]
+    if start.startswith(b"\x1f\x8b") and FORMATS.get(suffix) == "FITS":
+        return "FITS"
     if not found and not (start and FORMATS.get(suffix) == "MRC"):
         raise TtcError("it is not an image in a format that ttc reads" if start else "it is empty")
     return found or "MRC"
@@ -57,13 +59,18 @@ def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool 
 
 
 def format_of(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
+    if suffix_of(path) not in FORMATS:
         raise TtcError(f"cannot write {path}: use one of {', '.join(FORMATS)}")
-    return FORMATS[path.suffix.lower()]
+    return FORMATS[suffix_of(path)]
 
 
 def write_picture(
-    path: Path, picture: Picture, name: str = "", output_of: Callable[[str], str] | None = None, batch: str = ""
+    path: Path,
+    picture: Picture,
+    name: str = "",
+    output_of: Callable[[str], str] | None = None,
+    batch: str = "",
+    overwrite: bool = True,
 ) -> list[str]:
     """Write atomically, in the format `name` or the one that the path implies. Returns notes for the user.
 
@@ -73,7 +80,7 @@ def write_picture(
     destination = Destination(path, name, output_of or (lambda other: f"{path.stem}_{other}"), batch or path.name)
     notes = [note for page in picture.pages for note in page.notes]
     # Python's own files raise on a short write, which those of some encoders do not.
-    with replacing(path) as draft, draft.open("w+b") as file:
+    with replacing(path, overwrite) as draft, draft.open("w+b") as file:
         try:
             fitted = (
                 picture

@@ -17,8 +17,8 @@ FORMATS = {
         "BMP": ".bmp",
         "GIF": ".gif",
         "HEIF": ".heic .heif .hif",
-        "FITS": ".fits .fit .fts",
-        "MRC": ".mrc .mrcs",
+        "FITS": ".fits .fit .fts .fz .fits.gz .fit.gz .fts.gz",
+        "MRC": ".mrc .mrcs .rec .st .ali .map",
     }.items()
     for suffix in suffixes.split()
 }
@@ -39,13 +39,18 @@ VIDEOS = {
 _OTHER_KINDS = re.compile(
     r"\.(czi|stk|nd2|lif|lof|oib|oif|oir|vsi|zvi|ims|dv|r3d|dm[34]|emd|ser|xisf|dcm|nii|nrrd|h5|hdf5?"
     r"|svs|ndpi|scn|mrxs|qptiff|tf[28]|gtiff?|ecw|sid|img|jp2|j2[ck]|jp[fx]|jxl|jxr|wdp|exr|hdr|p[bgpfna]m|tga|pcx|dds|qoi|dpx"
-    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|erf|kdc|dcr|mef|mos|mrw|rwl|srf|gpr|fff)"
+    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|erf|kdc|dcr|mef|mos|mrw|rwl|srf|gpr|fff|(?:mrc|map|nii)\.gz)"
 )
 
 
+def suffix_of(path: Path) -> str:
+    """Return the suffix that tells a file's format, in small letters. A gzipped file's has two parts."""
+    return "".join(path.suffixes[-2 if path.suffix.lower() == ".gz" else -1 :]).lower()
+
+
 def split_name(path: Path) -> tuple[str, str]:
-    """The stem and the ending. Readers know OME-TIFF by both of its suffixes."""
-    found = re.fullmatch(r"(?is)(.+)(\.ome\.(?:tiff?|btf))", path.name)
+    """The stem and the ending. Readers know OME-TIFF and packed FITS by both of their suffixes."""
+    found = re.fullmatch(r"(?is)(.+)(\.ome\.(?:tiff?|btf)|\.(?:fits?|fts)\.[fg]z)", path.name)
     return (found[1], found[2]) if found else (path.stem, path.suffix)
 
 
@@ -53,7 +58,7 @@ def describe_passed_over(files: list[Path]) -> str:
     """One line that counts them by extension."""
     kinds: dict[str, list[Path]] = {}
     for file in sorted(files):
-        kinds.setdefault(file.suffix.lower(), []).append(file)
+        kinds.setdefault(suffix_of(file), []).append(file)
     counts = (f"{len(each)} {kind} ({each[0]}{', …' * (len(each) > 1)})" for kind, each in sorted(kinds.items()))
     videos = "; videos are taken only by name, or from a folder with no images" * bool(kinds.keys() & VIDEOS.keys())
     why = "" if kinds.keys() <= VIDEOS.keys() else "does not read these kinds, and "
@@ -61,7 +66,7 @@ def describe_passed_over(files: list[Path]) -> str:
 
 
 def is_image_name(path: Path) -> bool:
-    return not path.name.startswith(".") and (path.suffix.lower() in FORMATS or path.suffix.lower() in ONLY_READ)
+    return not path.name.startswith(".") and (suffix_of(path) in FORMATS or suffix_of(path) in ONLY_READ)
 
 
 def is_video_name(path: Path) -> bool:
@@ -87,7 +92,7 @@ def find_images(folder: Path, passed_over: list[Path] | None = None, or_videos: 
         seen.update(Path(root, name).resolve() for name in folders)
         found += [Path(root, name) for name in names if is_image_name(Path(name))]
         rest = [Path(root, name) for name in names if name[0] != "."]
-        others += [file for file in rest if is_video_name(file) or _OTHER_KINDS.fullmatch(file.suffix.lower())]
+        others += [file for file in rest if is_video_name(file) or _OTHER_KINDS.fullmatch(suffix_of(file))]
     if or_videos and not found:
         found, others = [*filter(is_video_name, others)], [file for file in others if not is_video_name(file)]
     if not found:

@@ -1,4 +1,4 @@
-"""Samples that are no part of the picture: no-data, NaN, and colour under zero alpha."""
+"""Samples that are no part of the picture: no-data, masked values, NaN, and colour under zero alpha."""
 
 from functools import reduce
 
@@ -19,6 +19,8 @@ def hidden_in(raster: Raster) -> Tensor | None:
     masks = [~colours.isfinite()] if colours.is_floating_point() and not colours.sum().isfinite() else []
     if page.no_data is not None:
         masks.append(as_tensor(page.no_data[..., : page.colours]).to(colours.device))
+    if raster.masked is not None:
+        masks.append(raster.masked[..., : page.colours].to(colours.device))
     if page.has_alpha and page.details.get("alpha_hides", True):
         masks.append(as_signed(raster.pixels)[..., page.colours : page.colours + 1] == 0)
     masks = [mask for mask in masks if mask.any()]

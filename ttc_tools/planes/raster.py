@@ -18,6 +18,7 @@ class Raster:
     page: Page  # says what the pixels mean, and what type they came in. Its own are not read.
     pixels: Tensor  # (frames, H, W, samples)
     unrounded: bool = False  # results are wanted as floats
+    masked: Tensor | None = None  # true, in the shape of `pixels`, where a masked array has no value
 
     @classmethod
     def of(cls, page: Page) -> Self:

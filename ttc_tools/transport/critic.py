@@ -1,6 +1,5 @@
 """What every critic offers."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,12 +14,6 @@ class Conditions(NamedTuple):
     values: Tensor  # (N, count): what it is like
     noise: dict[int, Tensor]  # its deviation over the working one, by pixels to a side of a cell; empty for 1 all over
     faint: bool = False  # it lies below the bits that TF32 keeps of the image
-
-    def tensors(self) -> list[Tensor]:
-        return [self.values, *self.noise.values()]
-
-    def holding(self, tensors: Sequence[Tensor]) -> "Conditions":
-        return self._replace(values=tensors[0], noise=dict(zip(self.noise, tensors[1:], strict=True)))
 
     def within(self, rows: slice, columns: slice) -> "Conditions":
         cut = {

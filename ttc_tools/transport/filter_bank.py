@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.transport import graphs
 from ttc_tools.transport.cells import cells, edged, halved, plus_enlarged, uncelled, unedged
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.kernels import BANK_PADDING, Kernels, cosine_filters, kernels_of, pointwise
-from ttc_tools.transport.precision import current_mode, filtered, hidden_type
+from ttc_tools.transport.precision import filtered, hidden_type
 from ttc_tools.transport.weights import Weights
 
 Terms = tuple[slice, slice] | None
@@ -83,7 +82,6 @@ class FilterBankCritic(Critic, Weights):
         self.declare(architecture.critic_shapes())
         self._state: list[object] = []
         self._kept: dict[tuple[int, torch.dtype], list[Kernels]] = {}
-        self._graphs = graphs.Graphs()
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -103,7 +101,7 @@ class FilterBankCritic(Critic, Weights):
             return False
         state: list[object] = [(each.data_ptr(), each._version, each.dtype, each.device) for each in parameters]
         if state != self._state:
-            self._state, self._kept, self._graphs = state, {}, graphs.Graphs()
+            self._state, self._kept = state, {}
         return True
 
     def _kernels(self, x: Tensor) -> list[Kernels]:
@@ -170,16 +168,6 @@ class FilterBankCritic(Critic, Weights):
         With a map of the noise, a bank's responses are divided by σ on the way in and multiplied by it on the way
         back. That is the step for an image scaled to the working noise, place by place, and it keeps the total.
         """
-        if not (graphs.wanted(x) and self._is_frozen()):
-            return self._gradient(x, conditions, terms)
-
-        def work(x: Tensor, *rest: Tensor) -> Tensor:
-            return self._gradient(x, conditions and conditions.holding(rest), terms)
-
-        key = repr(terms), current_mode(), conditions and conditions.faint
-        return self._graphs.run(work, [x, *(conditions.tensors() if conditions else ())], key)
-
-    def _gradient(self, x: Tensor, conditions: Conditions | None, terms: Terms) -> Tensor:
         tape = [trace for _, trace in self._run(x, conditions, to_the_end=False)]
         upstream: Tensor | None = None  # the derivative by the current layer's outputs
         by_image: list[tuple[Tensor, int]] = []  # by the image, reduced so many times

@@ -1,7 +1,8 @@
 """How exactly to compute."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -29,16 +30,41 @@ def automatic(device: torch.device, pixels: int) -> Mode:
     return "mixed" if has_bfloat16_units(device) and pixels >= _WORTH_MIXING else "tf32"
 
 
-@contextmanager
-def _set(settings: list[tuple[Any, str, object]]) -> Iterator[None]:
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in settings]
-    try:
-        for setting in settings:
-            setattr(*setting)
-        yield
-    finally:
-        for setting in before:
-            setattr(*setting)
+class _Flag:
+    """One of torch's settings for the whole process, which calls on several threads may want at once.
+
+    The caller's own value comes back when the last of them ends. Until then, `strict` wins over any other value.
+    """
+
+    def __init__(self, owner: Any, name: str, strict: object) -> None:
+        self._owner, self._name, self._strict = owner, name, strict
+        self._own: object = None
+        self._wanted: list[object] = []
+        self._lock = threading.Lock()
+
+    def _apply(self) -> None:
+        value = self._strict if self._strict in self._wanted else (self._wanted or [self._own])[-1]
+        setattr(self._owner, self._name, value)
+
+    @contextmanager
+    def set_to(self, value: object) -> Iterator[None]:
+        with self._lock:
+            if not self._wanted:
+                self._own = getattr(self._owner, self._name)
+            self._wanted.append(value)
+            self._apply()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._wanted.remove(value)
+                self._apply()
+
+
+_CONVOLUTIONS = _Flag(_backends.cudnn.conv, "fp32_precision", strict="ieee")
+_PRODUCTS = _Flag(_backends.cuda.matmul, "fp32_precision", strict="ieee")
+_DETERMINISTIC = _Flag(_backends.cudnn, "deterministic", strict=True)
+_BENCHMARK = _Flag(_backends.cudnn, "benchmark", strict=False)
 
 
 @contextmanager
@@ -47,17 +73,15 @@ def precision(device: torch.device, mode: Mode = "full", repeatable: bool = True
 
     Only the settings for single operations are used: torch's older ones raise once a caller has touched these.
     """
-    settings: list[tuple[Any, str, object]] = []
-    if has_tf32(device):
-        settings += [(_backends.cudnn.conv, "fp32_precision", "ieee" if mode == "full" else "tf32")]
-        settings += [(_backends.cuda.matmul, "fp32_precision", "ieee")]
-        settings += [(_backends.cudnn, "deterministic", repeatable), (_backends.cudnn, "benchmark", not repeatable)]
-    token = _mode.set(mode)
-    try:
-        with _set(settings), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        _mode.reset(token)
+    with ExitStack() as stack:
+        if has_tf32(device):
+            stack.enter_context(_CONVOLUTIONS.set_to("ieee" if mode == "full" else "tf32"))
+            stack.enter_context(_PRODUCTS.set_to("ieee"))
+            stack.enter_context(_DETERMINISTIC.set_to(repeatable))
+            stack.enter_context(_BENCHMARK.set_to(not repeatable))
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.callback(_mode.reset, _mode.set(mode))
+        yield
 
 
 def current_mode() -> Mode:
@@ -79,5 +103,5 @@ def filtered(image: Tensor, kernel: Tensor, exact: bool) -> Tensor:
     """A convolution; if `exact`, with all of float32's bits. TF32 keeps ten, and faint noise lies below them."""
     if not (exact and uses_tf32(image.device)):
         return F.conv2d(image, kernel)
-    with _set([(_backends.cudnn.conv, "fp32_precision", "ieee")]):
+    with _CONVOLUTIONS.set_to("ieee"):
         return F.conv2d(image, kernel)

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import check_whole
 
+_SHARED_BYTES = 2**24  # Equal tiles may share their data, so items can add up to more than their file.
+
 
 class Box(NamedTuple):
     kind: bytes  # empty for bytes at the end that are no box
@@ -111,18 +113,22 @@ class Container:
     def _read_data(self, fields: _Fields, stores: tuple[bytes, bytes]) -> None:
         offset_size, length_size = divmod(fields.number(1), 16)
         base_size, index_size = divmod(fields.number(1), 16)
-        size = 2 if fields.version < 2 else 4
+        size, room = 2 if fields.version < 2 else 4, 2 * len(stores[0]) + _SHARED_BYTES
         for _ in range(fields.number(size)):
             item = self.items[fields.number(size)]
             store, elsewhere = fields.number(2 if fields.version else 0), fields.number(2)
             if store > 1 or elsewhere:
                 raise TtcError("it keeps its data in other items or files, which ttc does not follow")
             base, item.inline = fields.number(base_size), store == 1
+            extents = [item.data]
             for _ in range(fields.number(2)):
                 fields.number(index_size if fields.version else 0)
                 start, length = base + fields.number(offset_size), fields.number(length_size)
                 check_whole(start + length <= len(stores[store]))
-                item.data += stores[store][start : start + length if length else None]
+                extents.append(stores[store][start : start + length if length else None])
+                if (room := room - max(len(extents[-1]), 64)) < 0:
+                    raise TtcError("it is damaged: its items claim far more data than it holds")
+            item.data = b"".join(extents)
 
     def _read_properties(self, children: list[Box]) -> None:
         properties = split(dict(children)[b"ipco"])

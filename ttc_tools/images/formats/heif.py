@@ -14,7 +14,7 @@ from ttc_tools.errors import TtcError, require
 from ttc_tools.images import xmp
 from ttc_tools.images.formats import pillow
 from ttc_tools.images.formats.boxes import Box, Container, Item, Reference, split
-from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, extras, kept, original_of
+from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, extras, kept, original_of, with_clip_found
 from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import Destination, Page, Picture, check_size, upright
 
@@ -251,7 +251,7 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     if len(picture.pages[0].pixels) > 1 or (container and _is_animation(container)):
         _write_animation(file, picture, notes)
         return
-    if container is None:
+    if container is None or original is None:
         file.write(bytes(_from_elsewhere(picture, destination.format)))
         return
     shown = _shown(container)
@@ -269,4 +269,4 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     for number, page in zip(shown, picture.pages, strict=True):
         if picture.stripped or not page.untouched:
             _replace_picture(container, number, page, destination.format, picture.stripped)
-    file.write(bytes(container))
+    file.write(with_clip_found(bytes(container), original))

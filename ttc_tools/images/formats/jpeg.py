@@ -13,7 +13,17 @@ from PIL import Image, JpegImagePlugin
 
 from ttc_tools.images import xmp
 from ttc_tools.images.formats import boxes, pillow
-from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, Role, extras, kept, original_of, spliced
+from ttc_tools.images.formats.parts import (
+    SIGNATURE,
+    TRAILER,
+    Part,
+    Role,
+    extras,
+    kept,
+    original_of,
+    spliced,
+    with_clip_found,
+)
 from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import Destination, Page, Picture, check_size, check_whole
 
@@ -61,6 +71,7 @@ def _split(data: bytes, start: int = 0) -> tuple[list[Part], int]:
     while found and found[0] != _END:
         at, marker = found.start(), found[0][1]
         end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        check_whole(end >= at + 4)  # A segment's length counts its own two bytes.
         found = _MARKER.search(data, end)
         if not (0xE0 <= marker <= 0xEF or marker == 0xFE):
             parts.append(Part(data[at : found.start() if found and marker == 0xDA else end]))
@@ -234,4 +245,5 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     for piece, page in zip(views[1:], picture.pages[1:], strict=True):
         piece.data = b"".join(_rewritten(piece.data, page, picture, [], notes))
     main = _rewritten(pieces[0].data, picture.pages[0], picture, gone, notes)
-    file.writelines([_indexed(main, pieces, complete and not picture.stripped), *(piece.data for piece in pieces[1:])])
+    whole = [_indexed(main, pieces, complete and not picture.stripped), *(piece.data for piece in pieces[1:])]
+    file.write(with_clip_found(b"".join(whole), original))

@@ -1,5 +1,6 @@
 """Files that are a row of segments or chunks, and the rule for which of them outlive new pixels."""
 
+import struct
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -65,6 +66,17 @@ def spliced(coded: list[Part], carried: list[Part], head: int) -> list[bytes]:
 
 def trailer(data: bytes) -> list[Part]:
     return [Part(data, "carried", TRAILER, late=True)] if data else []
+
+
+def with_clip_found(new: bytes, original: bytes) -> bytes:
+    """Return a new file in which Samsung's record of a motion photo's clip points to where that clip now is."""
+    mark = b"MotionPhoto_Datampv2"  # The clip's place in the file and its length follow this.
+    at = new.rfind(mark) + len(mark)
+    if mark not in new or len(new) < at + 8:
+        return new
+    start, length = struct.unpack_from(">II", new, at)
+    place = new.rfind(original[start : start + length]) if length and start + length <= len(original) else -1
+    return new if place < 0 else b"".join([new[:at], place.to_bytes(4), new[at + 4 :]])
 
 
 def original_of(picture: Picture) -> bytes | None:

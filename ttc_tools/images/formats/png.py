@@ -20,6 +20,7 @@ _PALETTE = 3  # the colour type
 _ROLES: dict[Role, bytes] = {
     "pixels": b"IHDR PLTE tRNS IDAT IEND acTL fcTL fdAT iDOT",
     "display": b"iCCP sRGB gAMA cHRM cICP mDCV cLLI mDCv cLLi sBIT pHYs bKGD sCAL pCAL",
+    "carried": b"tIME sPLT sTER",
     "false": b"caBX dSIG hIST",
 }
 _NAMES = dict.fromkeys(b"iCCP sRGB cICP pHYs eXIf tEXt zTXt iTXt".split(), "") | {b"caBX": SIGNATURE}
@@ -39,7 +40,9 @@ def _split(data: bytes) -> list[Part]:
         kind, end = data[at + 4 : at + 8], at + 12 + int.from_bytes(data[at : at + 4])
         check_whole(end <= len(data))
         late = late or kind == b"IDAT"
-        role: Role = next((role for role, kinds in _ROLES.items() if kind in kinds.split()), "carried")
+        # A capital at the end of an unknown chunk's name forbids copying it to new pixels.
+        unknown: Role = "false" if kind[3:].isupper() else "carried"
+        role = next((role for role, kinds in _ROLES.items() if kind in kinds.split()), unknown)
         packet = None
         if kind == b"iTXt" and data.startswith(_XMP + b"\0", at + 8):
             packet = data[at + 10 + len(_XMP) : end - 4].split(b"\0", 2)[-1]

@@ -8,7 +8,7 @@ from PIL import WebPImagePlugin
 
 from ttc_tools.images.formats import pillow
 from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, Role, extras, kept, original_of, spliced, trailer
-from ttc_tools.images.picture import Destination, Picture, check_whole
+from ttc_tools.images.picture import Destination, Picture, check_size, check_whole
 
 _KINDS: dict[bytes, tuple[Role, str]] = {
     **dict.fromkeys((b"VP8X", b"VP8 ", b"VP8L", b"ALPH", b"ANIM", b"ANMF"), ("pixels", "")),
@@ -19,6 +19,7 @@ _KINDS: dict[bytes, tuple[Role, str]] = {
 }
 _FLAGS = {b"ICCP": 32, b"EXIF": 8, b"XMP ": 4, b"ANIM": 2}
 _ALPHA_FLAG = 16
+_MOST_MEGAPIXELS = 178.9  # Pillow decodes no more.
 
 
 def _chunk(kind: bytes, content: bytes) -> bytes:
@@ -38,7 +39,11 @@ def _split(data: bytes) -> list[Part]:
 
 def read(path: Path, max_megapixels: float) -> Picture:
     data = path.read_bytes()
-    parts, image = _split(data), WebPImagePlugin.WebPImageFile(io.BytesIO(data))
+    parts = _split(data)
+    for canvas in (part.data for part in parts if part.data.startswith(b"VP8X")):  # Opening it allocates this.
+        width, height = (1 + int.from_bytes(canvas[at : at + 3], "little") for at in (12, 15))
+        check_size(width * height, min(max_megapixels, _MOST_MEGAPIXELS))
+    image = WebPImagePlugin.WebPImageFile(io.BytesIO(data))
     page = pillow.decoded(image, max_megapixels)
     # Pillow does not tell. A frame's own chunk follows its 24 bytes of header.
     page.details["lossless"] = any(b"VP8L" in (part.data[:4], part.data[24:28]) for part in parts)

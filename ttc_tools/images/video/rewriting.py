@@ -124,7 +124,14 @@ def _carry_extras(original: BinaryIO, file: BinaryIO, suffix: str) -> list[str]:
 
 
 def rewrite_video(
-    path: Path, target: Path, change: Change, strip: bool, max_megapixels: float, done: Callable[[float], None]
+    path: Path,
+    target: Path,
+    change: Change,
+    done: Callable[[float], None],
+    *,
+    strip: bool,
+    overwrite: bool,
+    max_megapixels: float,
 ) -> list[str]:
     """Write the clip at `path` to `target` with new pixels, and return notes on what it could not keep.
 
@@ -132,7 +139,7 @@ def rewrite_video(
     """
     suffix = target.suffix.lower()
     # The input is closed before it may be replaced, which Windows insists on.
-    with replacing(target) as draft, draft.open("w+b") as file, path.open("rb") as original:
+    with replacing(target, overwrite) as draft, draft.open("w+b") as file, path.open("rb") as original:
         try:
             with open_clip(original, max_megapixels * 1e6) as source, path.open("rb") as aside:
                 opening, size = aside.read(_OPENING_BYTES), main_video(source).codec_context

@@ -43,14 +43,15 @@ def coded(page: Page, keep_depth: bool) -> tuple[np.ndarray, dict[str, Any]]:
         bits = header.bitspersample if keep_depth and header.bitspersample < 8 else None
     elif page.two_level:
         pixels = pixels > 127
-    lossless = getattr(header.compression, "name", "") in _LOSSLESS
+    compression = _COMPRESSION.NONE if header.compression == 1 else header.compression  # It is a bare 1 if not stated.
+    lossless = getattr(compression, "name", "") in _LOSSLESS
     options = {
         "photometric": page.details["photometric"],
         "planarconfig": header.planarconfig if pixels.shape[3] > 1 else None,
         "extrasamples": header.extrasamples or None,
         "rowsperstrip": header.rowsperstrip or None,
         "tile": header.tile,
-        "compression": header.compression if lossless else _COMPRESSION.ADOBE_DEFLATE,
+        "compression": compression if lossless else _COMPRESSION.ADOBE_DEFLATE,
         "predictor": (header.predictor != 1 and pixels.dtype != bool) or None,
     }
     if page.details["colormap"] is not None and options["photometric"] == PHOTOMETRIC.PALETTE:

@@ -8,6 +8,8 @@ import io
 import shutil
 import struct
 from bisect import bisect_left
+from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -43,6 +45,13 @@ def can_patch(picture: Picture) -> bool:
     return not growth or first["header"].parent.is_bigtiff or first["stamp"][0] + growth < LARGEST_CLASSIC
 
 
+def _overlap_test(spans: list[Span]) -> Callable[[Span], bool]:
+    """Return a function that tells whether a span shares a byte with any of these."""
+    ordered = sorted(span for span in spans if span[1])
+    starts, ends = [start for start, _ in ordered], [0, *accumulate(map(sum, ordered), max)]
+    return lambda span: ends[bisect_left(starts, sum(span))] > span[0]
+
+
 class _Copy:
     """The copy that is being edited."""
 
@@ -51,6 +60,9 @@ class _Copy:
         self.directories = read_directories(tiff)
         self._before = {offset: directory.packed(self.form) for offset, directory in self.directories.items()}
         self._free: list[Span] = []
+        values = (entry.span(self.form) for directory in self.directories.values() for entry in directory.entries)
+        packed = ((offset, len(data)) for offset, data in self._before.items())
+        self.structure = [(0, 2 * self.form.offsetsize), *packed, *filter(None, values)]  # This is all but pixels.
 
     def put(self, offset: int, data: bytes | memoryview) -> int:
         self.file.seek(offset)
@@ -68,10 +80,9 @@ class _Copy:
 
     def release(self, spans: list[Span], in_use: list[Span], reuse: bool) -> None:
         """Erase old pixels, but none that a wrong or shared entry has placed over something else."""
-        values = (entry.span(self.form) for directory in self.directories.values() for entry in directory.entries)
-        starts = sorted([*self.directories, *(span[0] for span in (*values, *in_use) if span and span[1])])
+        overlaps = _overlap_test([*self.structure, *in_use])
         for offset, size in sorted(set(spans)):
-            if bisect_left(starts, offset) == bisect_left(starts, offset + size):
+            if not overlaps((offset, size)):
                 start = self._free.pop()[0] if self._free and offset <= sum(self._free[-1]) <= offset + size else offset
                 self._free.append((start, offset + size - start))
         if self._free and sum(self._free[-1]) == self.end:
@@ -158,7 +169,7 @@ def _describe(copy: _Copy, old: Any, new: Any, offsets: list[int], page: Page) -
         copy.set(old.offset, 262, _SHORT, (PHOTOMETRIC.RGB,))
     if not old.is_tiled and new.rowsperstrip != old.rowsperstrip:
         copy.set(old.offset, 278, _LONG, (new.rowsperstrip,))
-    places, sizes = (324, 325) if old.is_tiled else (273, 279)
+    places, sizes = (324, 325) if 324 in old.tags else (273, 279)
     if (tuple(offsets), new.databytecounts) != (old.dataoffsets, old.databytecounts):
         copy.set(old.offset, places, copy.offset_type, tuple(offsets))
         copy.set(old.offset, sizes, copy.offset_type, new.databytecounts)
@@ -175,10 +186,11 @@ def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> 
     with tifffile.TiffFile(plain) as fresh:
         new_headers = list(fresh.pages)
     places = [(page, index, spans) for page in changed for index, spans in enumerate(_old_spans(page, headers))]
-    # Planes that are as long as they were stay where they were, unless others share their bytes.
+    # Planes that are as long as they were stay where they were, unless others, or the tags, share their bytes.
     shared = len({at for _, _, spans in places for at, _ in spans}) < sum(len(spans) for _, _, spans in places)
+    overlaps = _overlap_test(copy.structure)
     stays = [
-        not shared and tuple(size for _, size in spans) == new.databytecounts
+        not shared and tuple(size for _, size in spans) == new.databytecounts and not any(map(overlaps, spans))
         for (_, _, spans), new in zip(places, new_headers, strict=True)
     ]
     in_use = [span for page in pages if page.untouched for spans in _old_spans(page, headers) for span in spans]

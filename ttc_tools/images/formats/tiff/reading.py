@@ -160,6 +160,14 @@ def _apply_masks(pages: list[Page]) -> None:
                 page.no_data = mask.pixels == 0
 
 
+def _check_stored(page: Any, file_size: int) -> None:
+    """Raise TtcError if a page's pixels cannot all be in its file, before room is made for them."""
+    check_whole(all(at + size <= file_size for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)))
+    if page.compression == tifffile.COMPRESSION.NONE and all(page.databytecounts):
+        # Strips may share their bytes, and subsampled colour takes as little as a third of them.
+        check_whole(page.size * np.max(page.bitspersample) / 8 <= 3 * file_size * len(page.dataoffsets))
+
+
 def read(path: Path, max_megapixels: float) -> Picture:
     with open_tiff(path) as tiff:
         directories = read_directories(tiff)
@@ -177,12 +185,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
         lazy = lazy and not any(page.imagedepth > 1 or page.is_mask for page in headers)
         check_size(max(page.size // page.samplesperpixel for page in main) if lazy else sum(sizes), max_megapixels)
         for page in headers:
-            check_whole(
-                all(
-                    at + size <= tiff.filehandle.size
-                    for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)
-                )
-            )
+            _check_stored(page, tiff.filehandle.size)
         read_run, runs = (_lazy_run, _runs(main, members)) if lazy else (_read_run, _runs(headers, members))
         pages = [read_run(tiff, run, [members[page.offset] for page in run]) for run in runs]
         _apply_masks(pages)
