@@ -25,10 +25,8 @@ class Raster:
         return cls(page, as_tensor(page.pixels))
 
     def sent_to(self, device: torch.device) -> Self:
-        """Integers go as they are. MPS lacks float64, so it too gets one section at a time."""
-        if device == self.pixels.device:
-            return self
-        whole = device.type == "cuda" and self.pixels.nbytes <= _MOST_SENT
+        """Integers go as they are. MPS lacks float64, so even its own pixels wait on the host, and go in sections."""
+        whole = device.type == "cuda" and (self.pixels.device == device or self.pixels.nbytes <= _MOST_SENT)
         return replace(self, pixels=self.pixels.to(device if whole else _HOST))
 
     @property

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ttc_tools.transport.cells import edged
 
+_MOST_REDUCTION = 40  # A stronger one takes two stages, since CUDA runs out of shared memory at about 47.
+
 
 def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     if sigma <= 0:
@@ -32,6 +34,9 @@ def smoothed(x: Tensor, scale: int) -> Tensor:
 
 
 def resize(x: Tensor, height: int, width: int) -> Tensor:
+    """Return NCHW images at another size, by antialiased bicubic interpolation."""
+    if x.shape[2] > _MOST_REDUCTION * height or x.shape[3] > _MOST_REDUCTION * width:
+        x = resize(x, min(x.shape[2], 8 * height), min(x.shape[3], 8 * width))
     return x if x.shape[2:] == (height, width) else F.interpolate(x, (height, width), mode="bicubic", antialias=True)
 
 
