@@ -218,6 +218,11 @@ def test_a_timecode_and_fonts_are_kept():
         assert second.streams.attachments[0].data == b"glyphs"
 
 
+def test_a_sound_track_that_is_announced_and_empty_is_left_out():
+    clip("a.ts", TRUTH[:2], more=lambda output, _: output.add_stream("ac3", 48000))
+    assert copy_of("a.ts").messages == ("its audio track was not kept",)
+
+
 def test_a_clip_can_replace_itself(ttc):
     clip("a.mkv", NOISY[:2], "ffv1")
     assert ttc("denoise", "a.mkv", "-o", "a.mkv", "--overwrite").code == 0

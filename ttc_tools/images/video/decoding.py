@@ -91,5 +91,7 @@ def decode_frames(source: Any, on_other: Callable[[Any], None] = lambda packet: 
             time = None if frame.dts is None else frame.dts - delay
         if time is None or (last is not None and time <= last):
             time = 0 if last is None else last + (period if time is None else 1)
+        if frame.duration <= 0 or (frame.interlaced_frame and 2 * frame.duration == period):  # That is one field's.
+            frame.duration = period
         frame.pts, frame.time_base, last = time, video.time_base, time
         yield frame

@@ -15,8 +15,9 @@ from ttc_tools.errors import TtcError, reason
 from ttc_tools.images.folders import VIDEOS
 from ttc_tools.images.picture import Page, check_size
 from ttc_tools.images.video import containers, pixels
+from ttc_tools.images.video.choosing import choose_coding
 from ttc_tools.images.video.decoding import decode_frames, main_video, open_clip
-from ttc_tools.images.video.encoding import FrameWriter, choose_coding, open_output
+from ttc_tools.images.video.encoding import FrameWriter, open_output
 
 _OPENING_BYTES = 2**16  # An encoder's list of its settings comes within so many.
 # These tags describe the old coding, and FFmpeg writes those that hold for the new one.
@@ -55,7 +56,7 @@ def _copy_streams(source: Any, output: Any, suffix: str, strip: bool, notes: lis
         elif stream.type in ("audio", "subtitle") and _holds(suffix, stream):
             copies[stream.index] = output.add_stream_from_template(stream, opaque=True)
             copies[stream.index].disposition = stream.disposition
-        elif stream.type == "audio":
+        elif stream.type == "audio" and stream.codec_context and stream.codec_context.sample_rate:  # Or it is empty.
             raise TtcError(f"a {suffix} file cannot keep its sound; write another kind, such as .mov or .mkv")
         elif "timecode" not in stream.metadata or strip:  # A timecode's track is made again from the video's tag.
             notes.append(f"its {'further ' * (stream.type == 'video')}{stream.type} track was not kept")
