@@ -1,7 +1,9 @@
 """Choosing where to compute."""
 
+import ctypes
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -49,6 +51,12 @@ def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] |
             note(f"Note: there is a GPU, but it cannot be used ({problem}), so this runs on the CPU.")
         return torch.device("cpu")
     return torch.device(f"cuda:{index}" if kind == "cuda" else kind)
+
+
+def return_freed_memory() -> None:
+    """Give the system the memory that glibc keeps for reuse, when the work that follows has other sizes to allocate."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+        library.malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -69,8 +69,8 @@ class Mover:
         """The change to `x` at each stop, for `factor` times the noise."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
         values, log_sigma, gains = noise
-        divisor: Tensor | float = factor if gains is None else factor * gains.where(gains > 0, 1)
-        start = x / divisor
+        divisor = x.new_tensor(factor) if gains is None else factor * gains.where(gains > 0, 1)
+        start = x if (divisor == 1).all() else x / divisor  # A copy of a section takes much memory.
         if values is not None and log_sigma is not None:
             start, log_sigma = padded(start.clamp_(-LARGEST, LARGEST)), self.stack.placed(log_sigma)
             conditions: Conditions | None = conditions_of(log_sigma, values, form)._replace(
@@ -80,7 +80,8 @@ class Mover:
             start, conditions = with_channels(start, form.channels), None if values is None else Conditions(values, {})
         for step, moved in enumerate(islice(self.stack.path(start, conditions, self.tile), max(stops)), 1):
             if step in stops:
-                yield with_channels((moved - start)[..., :height, :width].mul_(divisor), channels)
+                change = moved.sub_(start) if step == max(stops) else moved - start
+                yield with_channels(change[..., :height, :width].mul_(divisor), channels)
 
     def changes(self, x: Tensor, noise: _Described, given: Tensor | None = None) -> Iterator[Tensor]:
         """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, REACH, WORKING_NOISE
 from ttc_tools.tasks.denoise.levels import Levels
 from ttc_tools.tasks.denoise.profile import FAINTEST, map_noise, profile_noise, sample_patches
+from ttc_tools.transport.devices import return_freed_memory
 from ttc_tools.transport.filters import mirrored
 from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.pixels import Scale, extremes, floats, joined
@@ -18,6 +19,7 @@ from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import round_up, tiles
 
 _USUAL = 2.5  # A log σ further than this from the picture's level belongs to a blank part or a wild value.
+_LARGE = 2**22  # Estimating a plane of more pixels leaves hundreds of megabytes behind.
 
 
 def _halved(span: slice) -> slice:
@@ -153,10 +155,11 @@ def estimate_noise(
     live = [(plane, *rough) for plane, rough in zip(planes, roughs, strict=True) if rough]
     count = max(tile**2 // planes[0][..., 0].numel(), 1)
 
-    def noises() -> Iterator[Noise]:
-        for some in (live[start : start + count] for start in range(0, len(live), count)):
-            varies = stack.placed(torch.tensor([each[2] for each in some]))[..., None, None]
-            yield from _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
-
-    found = noises()
+    noises: list[Noise] = []
+    for some in (live[start : start + count] for start in range(0, len(live), count)):
+        varies = stack.placed(torch.tensor([each[2] for each in some]))[..., None, None]
+        noises += _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
+    if planes[0][..., 0].numel() > _LARGE:
+        return_freed_memory()
+    found = iter(noises)
     return [next(found) if rough else None for rough in roughs]
