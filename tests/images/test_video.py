@@ -218,6 +218,13 @@ def test_a_timecode_and_fonts_are_kept():
         assert second.streams.attachments[0].data == b"glyphs"
 
 
+def test_chapters_are_kept_with_no_false_note():
+    chapter = {"id": 0, "start": 0, "end": 40, "time_base": Fraction(1, 1000), "metadata": {"title": "One"}}
+    assert copy_of(clip("a.mp4", TRUTH[:2], more=lambda output, _: output.set_chapters([chapter]))).messages == ()
+    with av.open("a_denoised.mp4") as result:
+        assert result.chapters()[0]["metadata"]["title"] == "One"
+
+
 def test_a_sound_track_that_is_announced_and_empty_is_left_out():
     clip("a.ts", TRUTH[:2], more=lambda output, _: output.add_stream("ac3", 48000))
     assert copy_of("a.ts").messages == ("its audio track was not kept",)

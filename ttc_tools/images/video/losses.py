@@ -23,6 +23,7 @@ _TAGS = {
     "cropping": ("", "frame_cropping"),
 }
 _UNSPECIFIED, _HDR_CURVES = 2, (16, 18)  # H.273 numbers them so. The curves are PQ and HLG.
+_RARE_MATRICES = (8, *range(10, 256))  # These are H.273's numbers too.
 
 
 class Losses(NamedTuple):
@@ -34,6 +35,8 @@ def check_supported(video: Any, first: Any) -> None:
     """Raise TtcError for a clip whose picture no output could keep."""
     if first.format.is_bayer or "f16" in first.format.name or "f32" in first.format.name:
         raise TtcError(f"ttc does not take raw or floating-point video, and this is {first.format.name}")
+    if first.colorspace in _RARE_MATRICES:
+        raise TtcError("FFmpeg cannot convert its colours, which are coded as YCgCo, ICtCp or the like")
     # The eighth field names the standard that the picture follows without Dolby's data, or is 0 for none.
     if video.codec_context.coded_side_data.get("dovi_conf", b"")[7:8] == b"\0":
         raise TtcError("its colours are wrong without its Dolby Vision data, which ttc cannot write")
@@ -57,22 +60,23 @@ def _tags(video: Any, frame: Any) -> list[str]:
     return [name for name, kinds in _TAGS.items() if held & {*kinds}]
 
 
-def _loses_values(old: Any, layout: str) -> bool:
-    """Return whether the pixel format `layout` cannot hold all of a frame's values."""
+def _format_loss(old: Any, layout: str) -> PixFmtLoss:
+    """Return the ways in which the pixel format `layout` cannot hold a frame's values."""
     loss = find_best_pix_fmt_of_list([layout], pixels.true_colour_layout(old), pixels.has_alpha(old))[1]
-    return bool(loss & ~(PixFmtLoss.EXCESS_DEPTH | PixFmtLoss.EXCESS_RESOLUTION))
+    return loss & ~(PixFmtLoss.EXCESS_DEPTH | PixFmtLoss.EXCESS_RESOLUTION)
 
 
 def compare(old_video: Any, old: Any, encoded: Any, new_video: Any, new: Any, lossless: bool) -> Losses:
     """Compare a stream and its frame `old` with what they became. `encoded` is that frame as the encoder got it."""
     before, after = _look(old_video, encoded), _look(new_video, new)
     codecs = [video.codec_context.codec.canonical_name for video in (old_video, new_video)]
-    is_coarser = _loses_values(old, encoded.format.name)
+    is_coarser = bool(loss := _format_loss(old, encoded.format.name))
     # Uncompressed samples say nothing of their order, so a container may take them for another format.
     is_misread = codecs[1] == "rawvideo" and new.format.name != encoded.format.name
     visible = {name: before[name] != after[name] for name in before} | {
         "alpha": pixels.has_alpha(old) and not pixels.has_alpha(new),
         "depth": pixels.bit_depth(old.format) > 8 >= pixels.bit_depth(encoded.format),
+        "colour resolution": PixFmtLoss.RESOLUTION in loss,
         "lossless coding": lossless and (is_coarser or is_misread),
     }
     lost = [name for name in _tags(old_video, old) if name not in _tags(new_video, new)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import av
+from av.stream import Discard, Disposition
 
 from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError, reason
@@ -43,6 +44,11 @@ def _holds(suffix: str, stream: Any) -> bool:
     return True
 
 
+def _is_made_again(stream: Any) -> bool:
+    """Return whether a track holds only a timecode or chapters, which FFmpeg reads as tags and writes from those."""
+    return stream.type == "data" and ("timecode" in stream.metadata or stream.discard == Discard.all)
+
+
 def _copy_streams(source: Any, output: Any, suffix: str, strip: bool, notes: list[str]) -> dict[int, Any]:
     """Add the sound, subtitles and fonts to the output, and return the copies by their originals' indices."""
     copies = {}
@@ -58,7 +64,9 @@ def _copy_streams(source: Any, output: Any, suffix: str, strip: bool, notes: lis
             copies[stream.index].disposition = stream.disposition
         elif stream.type == "audio" and stream.codec_context and stream.codec_context.sample_rate:  # Or it is empty.
             raise TtcError(f"a {suffix} file cannot keep its sound; write another kind, such as .mov or .mkv")
-        elif "timecode" not in stream.metadata or strip:  # A timecode's track is made again from the video's tag.
+        elif stream.disposition & Disposition.attached_pic:
+            notes.append("its cover picture was not kept")
+        elif not _is_made_again(stream) or strip:
             notes.append(f"its {'further ' * (stream.type == 'video')}{stream.type} track was not kept")
     return copies
 
