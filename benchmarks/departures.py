@@ -8,9 +8,9 @@ from scoring import arguments, images, psnr, with_noise
 from timing import race
 
 import ttc_tools
-from ttc_tools import presets
 from ttc_tools.evaluation.unpaired import evaluate_folders
 from ttc_tools.tasks.denoise.recipe import Recipe
+from ttc_tools.training import presets
 from ttc_tools.transport.critic import Critic
 
 BRIEF_PLAIN = {"plain": True, "batch_size": 24, "learning_rate": 6e-3}  # what suits two minutes of one core
@@ -61,7 +61,7 @@ def without_w1():
 
 
 def without_estimator():
-    with patch("ttc_tools.tasks.denoise.architectures._estimates", lambda _: False):
+    with patch("ttc_tools.tasks.denoise.training.architectures._estimates", lambda _: False):
         return on_crops("5-55")
 
 

@@ -10,15 +10,15 @@ from scoring import arguments
 
 import ttc_tools
 from ttc_tools.bundles.manifest import LATENTS
-from ttc_tools.engine.learner import Learner
-from ttc_tools.engine.optimiser import Optimiser
-from ttc_tools.engine.pools import crops
-from ttc_tools.engine.ttc import objective
 from ttc_tools.evaluation.unpaired import fid
+from ttc_tools.runtime.devices import pick_device
+from ttc_tools.runtime.precision import precision
 from ttc_tools.tasks.generate.datasets import load_examples
 from ttc_tools.tasks.generate.generator import Generator
-from ttc_tools.transport.devices import pick_device
-from ttc_tools.transport.precision import precision
+from ttc_tools.training.learner import Learner
+from ttc_tools.training.optimiser import Optimiser
+from ttc_tools.training.pools import crops
+from ttc_tools.training.ttc import objective
 from ttc_tools.transport.stack import new_critic
 
 CRITIC_TURNS = 5  # for each of the generator's

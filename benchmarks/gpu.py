@@ -15,8 +15,8 @@ from timing import noisy_photo, race, show
 
 import ttc_tools
 from ttc_tools.images.files import read_picture, write_picture
+from ttc_tools.runtime.devices import pick_device
 from ttc_tools.training.events import Observer
-from ttc_tools.transport.devices import pick_device
 
 device = pick_device(sys.argv[1] if len(sys.argv) > 1 else "auto")
 print(torch.cuda.get_device_name(device) if device.type == "cuda" else device, "torch", torch.__version__)

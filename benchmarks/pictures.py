@@ -11,12 +11,12 @@ from skimage import data
 
 import ttc_tools
 from ttc_tools.bundles.manifest import Architecture, Layer
-from ttc_tools.engine.checkpoint import Position
-from ttc_tools.engine.fitting import Sides, critic_stages
-from ttc_tools.engine.run import Run
-from ttc_tools.presets import resolve
+from ttc_tools.training.checkpoint import Position
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.events import Observer
+from ttc_tools.training.fitting import Sides, critic_stages
+from ttc_tools.training.presets import resolve
+from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
 
 cat = data.chelsea()

@@ -21,7 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import ttc_tools
 from ttc_tools.cli.tuning import keep_freed_memory
 from ttc_tools.images.files import read_picture, write_picture
-from ttc_tools.transport.precision import has_bfloat16_units
+from ttc_tools.runtime.precision import has_bfloat16_units
 from ttc_tools.transport.stack import Stack
 
 DENOISER, MONET, MNIST = (ttc_tools.load(name, "cpu") for name in ("denoise", "monet", "mnist"))

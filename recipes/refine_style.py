@@ -18,14 +18,14 @@ from torch import nn
 from ttc_tools.bundles.file import read_bundle, write_bundle
 from ttc_tools.bundles.steps import with_steps
 from ttc_tools.cli.tuning import keep_freed_memory
-from ttc_tools.engine.optimiser import Optimiser
-from ttc_tools.engine.pools import choose, crops, half_mirrored
+from ttc_tools.ops.filters import priming_noise, resize, smoothed
+from ttc_tools.runtime.precision import has_bfloat16_units
 from ttc_tools.tasks.translate.applying import Applier
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.tasks.translate.widening import widened
 from ttc_tools.training.corpus import Cutting, load_corpus
-from ttc_tools.transport.filters import priming_noise, resize, smoothed
-from ttc_tools.transport.precision import has_bfloat16_units
+from ttc_tools.training.optimiser import Optimiser
+from ttc_tools.training.pools import choose, crops, half_mirrored
 
 BATCH, CROP, RATE = 4, 96, 3e-3
 WIDENED = 0.2  # of the photos

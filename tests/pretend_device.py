@@ -198,9 +198,9 @@ def pretending(kind):
         "torch.backends.mps.is_available": lambda: kind == "mps",
         "torch.cuda.CUDAGraph": _Graph,
         "torch.cuda.graph": capture,
-        "ttc_tools.transport.devices._cuda_problem": lambda index: None,
-        "ttc_tools.engine.pools._CAPACITY": {},  # A GPU's pools would take the CPU minutes to fill.
-        "ttc_tools.workers.count_workers": lambda *_: 1,
+        "ttc_tools.runtime.devices._cuda_problem": lambda index: None,
+        "ttc_tools.training.pools._CAPACITY": {},  # A GPU's pools would take the CPU minutes to fill.
+        "ttc_tools.batch.workers.count_workers": lambda *_: 1,
     }
     stand_ins |= dict.fromkeys(
         ("torch.random.fork_rng", "torch.cuda.device", "torch.cuda.stream"), lambda *_: nullcontext()

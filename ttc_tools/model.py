@@ -15,16 +15,16 @@ from torch import Tensor
 from ttc_tools.bundles.file import Tensors, read_bundle, write_bundle
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.bundles.names import locate
-from ttc_tools.given import GivenImage
 from ttc_tools.images.colour import from_srgb, to_srgb
 from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
+from ttc_tools.planes.arrays import GivenImage
 from ttc_tools.planes.counts import in_own_type
 from ttc_tools.planes.raster import Raster
+from ttc_tools.runtime.devices import explaining_memory, pick_device
+from ttc_tools.runtime.precision import automatic, precision
 from ttc_tools.tasks import task_named
 from ttc_tools.tasks.options import Options, check_range
-from ttc_tools.transport.devices import explaining_memory, pick_device
-from ttc_tools.transport.precision import automatic, precision
 
 Pixels = TypeVar("Pixels", Image.Image, np.ndarray, Tensor)
 
@@ -148,7 +148,7 @@ class Model:
 
     def export(self, path: str | os.PathLike[str], steps: int | None = None) -> None:
         """Write one ONNX graph for any height and width, in place of any file of that name. It needs the onnx extra."""
-        from ttc_tools.exporting import write_onnx
+        from ttc_tools.export import write_onnx
 
         write_onnx(Path(path), self.kind.applier.holding(self.manifest, self._tensors), self.count_steps(steps))
 

@@ -15,7 +15,7 @@ from astropy.wcs import WCS
 from samples import noisy, photo
 
 import ttc_tools
-from ttc_tools import streaming
+from ttc_tools.batch import streaming
 
 GREY = photo("camera")[100:148, 200:264]
 STACK = np.stack([noisy(np.roll(GREY, t, 1), 20, t) for t in range(12)]) * np.uint16(200)

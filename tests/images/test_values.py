@@ -10,8 +10,8 @@ from samples import TRANSLATOR, noisy, photo, psnr, random_model
 from scipy import ndimage
 
 import ttc_tools
-from ttc_tools.planes.meaning import is_flat_regions, is_mosaic
-from ttc_tools.transport.pixels import as_tensor
+from ttc_tools.ops.pixels import as_tensor
+from ttc_tools.planes.guesses import is_flat_regions, is_mosaic
 
 CAT = photo("chelsea")[40:168, 120:280]
 GREY = CAT[..., 1]

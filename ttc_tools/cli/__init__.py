@@ -9,8 +9,8 @@ from ttc_tools import __version__
 from ttc_tools.cli import applying, bundles, evaluating, exporting, generating, training, tuning
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError, reason
+from ttc_tools.runtime.stopwatch import STOPWATCH
 from ttc_tools.tasks import image_tasks
-from ttc_tools.training.worktime import STOPWATCH
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for task in image_tasks():

@@ -20,8 +20,8 @@ from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.tasks import Task, image_tasks
 
 if TYPE_CHECKING:
-    from ttc_tools.batch import Batch, Outcome
-    from ttc_tools.plan import Plan
+    from ttc_tools.batch.plan import Plan
+    from ttc_tools.batch.runner import Batch, Outcome
 
 _FOR_RESTORING = {
     "residual": "Also write what was removed; exact in a TIFF.",
@@ -47,7 +47,7 @@ def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
 
 
 def _check_inputs(inputs: list[Path], output: str | None, task: Task, depth: str | None) -> None:
-    from ttc_tools.plan import make_plan
+    from ttc_tools.batch.plan import make_plan
 
     make_plan(inputs, output, task.suffix, depth)
     if not any(path.exists() for path in inputs):
@@ -97,9 +97,9 @@ def command(task: Task | None) -> Callable[..., None]:
         else:
             model, announcement = open_model(bundle, task, device, own["steps"])
 
-        from ttc_tools.batch import Batch, Extras
+        from ttc_tools.batch.plan import make_plan
+        from ttc_tools.batch.runner import Batch, Extras
         from ttc_tools.images.folders import describe_passed_over
-        from ttc_tools.plan import make_plan
 
         extras = Extras(**figures, animation=animate)
         batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth, axes)
@@ -125,7 +125,7 @@ def command(task: Task | None) -> Callable[..., None]:
 
 
 def _report(outcome: "Outcome") -> None:
-    from ttc_tools.batch import NO_NOISE
+    from ttc_tools.batch.runner import NO_NOISE
 
     for message in outcome.messages if outcome.status != "skipped" else ():  # The last line counts those.
         message += f"; {OVERRIDE}" * (message == NO_NOISE)

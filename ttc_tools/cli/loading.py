@@ -27,7 +27,7 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
         raise TtcError(f"{bundle} is made to {made_for.name} and cannot {task.name}; use ttc {made_for.name}")
 
     from ttc_tools.model import Model
-    from ttc_tools.transport.devices import pick_device
+    from ttc_tools.runtime.devices import pick_device
 
     model = Model(manifest, tensors, pick_device(device, say))
     if steps is not None and steps > model.count_steps(steps):
@@ -38,7 +38,7 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
 
 def open_style(pictures: Path, device: str, started: float) -> tuple["Model", str]:
     from ttc_tools.cli.watching import watching
-    from ttc_tools.styles import cached_path, is_cached, style
+    from ttc_tools.trainer.styles import cached_path, is_cached, style
 
     if is_new := not is_cached(path := cached_path(pictures)):
         say(f"Learning the style of {pictures}. That is done only once.")

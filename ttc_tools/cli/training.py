@@ -13,7 +13,7 @@ import ttc_tools
 from ttc_tools.cli import generating, options
 from ttc_tools.cli.output import result, say
 from ttc_tools.tasks import Task
-from ttc_tools.train import checkpoint_path
+from ttc_tools.trainer import checkpoint_path
 
 
 def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None, task: str) -> Path:

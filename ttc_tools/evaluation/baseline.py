@@ -5,7 +5,7 @@ import torch
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Page
 from ttc_tools.model import Model
-from ttc_tools.transport.pixels import with_channels
+from ttc_tools.ops.pixels import with_channels
 
 _ITERATIONS = 60
 _RATE = 0.1

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from ttc_tools.engine.pools import reseed
 from ttc_tools.errors import TtcError
 from ttc_tools.evaluation.baseline import regularised
 from ttc_tools.evaluation.report import Report
@@ -15,8 +14,9 @@ from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images, matched_by_name
 from ttc_tools.images.picture import Page
 from ttc_tools.model import Model
-from ttc_tools.tasks.denoise.degradations import parse_degradation
-from ttc_tools.transport.pixels import Scale
+from ttc_tools.ops.pixels import Scale
+from ttc_tools.tasks.denoise.training.degradations import parse_degradation
+from ttc_tools.training.pools import reseed
 
 _PERFECT = 100.0  # dB, for equal images: JSON has no infinity
 

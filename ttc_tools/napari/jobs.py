@@ -13,9 +13,9 @@ import tifffile
 from platformdirs import user_data_path
 
 from ttc_tools.model import Model
-from ttc_tools.train import train
+from ttc_tools.runtime.progress import listening
+from ttc_tools.trainer import train
 from ttc_tools.training.events import Observer, Progress
-from ttc_tools.transport.heartbeat import listening
 
 _MOST_ADAPTED = 2**27  # samples of a layer
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.images.picture import Page, Picture
+from ttc_tools.ops.pixels import as_tensor
 from ttc_tools.planes.raster import Raster
-from ttc_tools.transport.pixels import as_tensor
 
 _TOLERATED = 0.01  # of the signal, which is the mean above the least value
 _BAND = 4  # rows that the error wanders across

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.ops.pixels import as_signed, as_tensor, floats
 from ttc_tools.planes.raster import Raster
-from ttc_tools.transport.pixels import as_signed, as_tensor, floats
 
 _REACH = 24  # pixels: critics hardly see further
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ttc_tools.errors import OVERRIDE
 from ttc_tools.images.picture import Place
+from ttc_tools.ops.pixels import as_signed, extremes, floats, put
 from ttc_tools.planes import counts
+from ttc_tools.planes.guesses import is_flat_regions, is_mosaic
 from ttc_tools.planes.hidden import filled, hidden_in
-from ttc_tools.planes.meaning import is_flat_regions, is_mosaic
 from ttc_tools.planes.raster import Raster
-from ttc_tools.transport.pixels import as_signed, extremes, floats, put
 
 
 @dataclass

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ttc_tools.images.picture import Page
-from ttc_tools.transport.pixels import as_tensor
+from ttc_tools.ops.pixels import as_tensor
 
 _MOST_SENT = 2**30  # bytes. Of a larger page, a GPU gets one section at a time.
 _HOST = torch.device("cpu")

@@ -11,10 +11,10 @@ from ttc_tools.bundles.file import Tensors
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.errors import TtcError
 from ttc_tools.images.picture import Page
+from ttc_tools.ops.pixels import Scale
 from ttc_tools.planes.planes import Plane
 from ttc_tools.planes.raster import Raster
 from ttc_tools.tasks.options import Options
-from ttc_tools.transport.pixels import Scale
 from ttc_tools.transport.stack import Stack
 
 

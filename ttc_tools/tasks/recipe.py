@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from ttc_tools.bundles.manifest import Architecture, Layer
-from ttc_tools.engine.run import Run
-from ttc_tools.engine.stages import Stage
+from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks.applying import Applier
 from ttc_tools.training.corpus import Corpus, Cutting
+from ttc_tools.training.run import Run
 from ttc_tools.training.settings import Settings
-from ttc_tools.transport.pixels import with_channels
+from ttc_tools.training.stages import Stage
 
 DECODED_A_MINUTE = 1.5e8  # pixels: a few seconds' work
 Rows = list[tuple[int, int, Literal[1, 2]]]

@@ -2,7 +2,7 @@
 
 import statistics
 
-from ttc_tools.engine.run import Run
+from ttc_tools.training.run import Run
 
 
 def stalled_after(w1: list[float], held_out_w1: list[float]) -> int | None:

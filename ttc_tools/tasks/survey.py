@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ttc_tools.transport.filters import sharpness
-from ttc_tools.transport.spectra import Spectrum, blocks
+from ttc_tools.ops.filters import sharpness
+from ttc_tools.ops.spectra import Spectrum, blocks
 
 
 @dataclass(frozen=True)

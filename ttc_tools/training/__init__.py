@@ -1,1 +1,1 @@
-"""What a training run is given, and how it reports: settings, images and events."""
+"""The paper's algorithm in `ttc.py`, and the machinery of a run, which knows nothing of any task."""

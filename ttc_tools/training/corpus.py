@@ -17,8 +17,8 @@ from ttc_tools.images.colour import to_srgb
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import describe_passed_over, images_at
 from ttc_tools.images.picture import Page, Picture
-from ttc_tools.transport.filters import mirrored, resize
-from ttc_tools.transport.pixels import Scale, with_channels
+from ttc_tools.ops.filters import mirrored, resize
+from ttc_tools.ops.pixels import Scale, with_channels
 
 REFERENCE = Path(__file__).parent / "reference"  # a few varied pictures
 _HELD_OUT_EVERY = 12  # one image in so many

@@ -1,1 +1,1 @@
-"""The mathematics of applying a stack. Nothing here touches a file."""
+"""Critics, and stacks of them that move images: their arithmetic, tiling and densities."""

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.transport.cells import cells, edged, halved, plus_enlarged, uncelled, unedged
+from ttc_tools.ops.layout import cells, edged, halved, plus_enlarged, uncelled, unedged
+from ttc_tools.runtime.precision import filtered, hidden_type
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.kernels import BANK_PADDING, Kernels, cosine_filters, kernels_of, pointwise
-from ttc_tools.transport.precision import filtered, hidden_type
 from ttc_tools.transport.weights import Weights
 
 Terms = tuple[slice, slice] | None

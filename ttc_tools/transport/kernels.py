@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import BANK_SIZE, Architecture, Layer
-from ttc_tools.transport.cells import cells
-from ttc_tools.transport.spectra import colour_basis, cosine_basis
+from ttc_tools.ops.layout import cells
+from ttc_tools.ops.spectra import colour_basis, cosine_basis
 from ttc_tools.transport.weights import Weights
 
 BANK_PADDING = BANK_SIZE // 2 - 1

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
+from ttc_tools.runtime.progress import beat
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.filter_bank import FilterBankCritic
-from ttc_tools.transport.heartbeat import beat
 from ttc_tools.transport.paper import PaperCritic
 from ttc_tools.transport.tiling import blended, round_up, tiles
 

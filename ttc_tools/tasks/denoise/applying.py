@@ -13,16 +13,16 @@ from ttc_tools.images import figures, series
 from ttc_tools.images.picture import Page
 from ttc_tools.planes.planes import Plane, Planes, batches
 from ttc_tools.planes.raster import Raster
+from ttc_tools.runtime.devices import within_memory
 from ttc_tools.tasks import applying
-from ttc_tools.tasks.denoise import version1
 from ttc_tools.tasks.denoise.estimator import MapEstimator
-from ttc_tools.tasks.denoise.graph import Graph
-from ttc_tools.tasks.denoise.moving import Mover
-from ttc_tools.tasks.denoise.noise import Noise, estimate_noise, known_noise
+from ttc_tools.tasks.denoise.inference import version1
+from ttc_tools.tasks.denoise.inference.graph import Graph
+from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, known_noise
+from ttc_tools.tasks.denoise.inference.steadying import steadied
+from ttc_tools.tasks.denoise.inference.tiled import Mover
 from ttc_tools.tasks.denoise.options import Options
-from ttc_tools.tasks.denoise.steadying import steadied
 from ttc_tools.training.settings import is_noise
-from ttc_tools.transport.devices import within_memory
 
 _ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
 _NEIGHBOURS, _VIDEO_NEIGHBOURS = 4, 1  # on each side

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import SLOTS, Architecture
+from ttc_tools.ops.filters import softened
+from ttc_tools.ops.layout import cells, edged, halved
+from ttc_tools.runtime.precision import filtered
 from ttc_tools.tasks.denoise.levels import repeat_rows
-from ttc_tools.transport.cells import cells, edged, halved
 from ttc_tools.transport.critic import Conditions
-from ttc_tools.transport.filters import softened
 from ttc_tools.transport.kernels import BANK_PADDING, cosine_filters, laid_out, on_cells, pointwise, zero_mean
-from ttc_tools.transport.precision import filtered
 from ttc_tools.transport.weights import Weights
 
 WORKING_NOISE = 0.2  # critics see all noise scaled to this deviation

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.transport.cells import halved
-from ttc_tools.transport.filters import softened
+from ttc_tools.ops.filters import softened
+from ttc_tools.ops.layout import halved
 
 LARGEST = 1e6  # Values are clipped to so many units, which keeps their squares finite however wild they are.
 _BLOCK = 8  # The finest detail is measured in blocks of this side.

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks.denoise.estimator import conditions_of
 from ttc_tools.tasks.denoise.profile import map_noise, profile_noise, sample_patches
-from ttc_tools.transport.pixels import with_channels
 from ttc_tools.transport.stack import Stack
 
 _CPU_PIXELS, _GPU_PIXELS = 2**17, 2**22  # So many are denoised at once.

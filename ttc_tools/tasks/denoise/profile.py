@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.ops.pixels import as_signed
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, MapEstimator, patch_mean
 from ttc_tools.tasks.denoise.levels import Levels, masked_quantile, measure_levels
-from ttc_tools.transport.pixels import as_signed
 from ttc_tools.transport.tiling import round_up
 
 _PATCH = 128  # This is the side of a patch, in training too.

@@ -10,24 +10,24 @@ from torch import nn
 
 from ttc_tools.bundles.file import read_bundle
 from ttc_tools.bundles.names import built_in
-from ttc_tools.engine.fitting import Sides, critic_stages
-from ttc_tools.engine.pools import Samples, choose, reseed
-from ttc_tools.engine.run import Run
-from ttc_tools.engine.stages import Stage
 from ttc_tools.errors import TtcError
+from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks import recipe
-from ttc_tools.tasks.denoise import data
 from ttc_tools.tasks.denoise.applying import Applier
-from ttc_tools.tasks.denoise.architectures import new_architecture
-from ttc_tools.tasks.denoise.degradations import Simulated, parse_degradation
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE, MapEstimator
-from ttc_tools.tasks.denoise.lessons import Degraded, Learned, Pairs
-from ttc_tools.tasks.denoise.refining import Refine
-from ttc_tools.tasks.denoise.review import review_denoiser
-from ttc_tools.tasks.denoise.selection import CANDIDATES, Selection
-from ttc_tools.tasks.denoise.simulation.mixture import KINDS, simulate_any
+from ttc_tools.tasks.denoise.training import data
+from ttc_tools.tasks.denoise.training.architectures import new_architecture
+from ttc_tools.tasks.denoise.training.degradations import Simulated, parse_degradation
+from ttc_tools.tasks.denoise.training.pairs import Degraded, Learned, Pairs
+from ttc_tools.tasks.denoise.training.refining import Refine
+from ttc_tools.tasks.denoise.training.review import review_denoiser
+from ttc_tools.tasks.denoise.training.selection import CANDIDATES, Selection
+from ttc_tools.tasks.denoise.training.simulation.mixture import KINDS, simulate_any
 from ttc_tools.training.corpus import load_corpus
-from ttc_tools.transport.pixels import with_channels
+from ttc_tools.training.fitting import Sides, critic_stages
+from ttc_tools.training.pools import Samples, choose, reseed
+from ttc_tools.training.run import Run
+from ttc_tools.training.stages import Stage
 from ttc_tools.transport.stack import Stack
 
 _FIRST_ROUND = 0.3  # of the refinement comes before the noise is learned again

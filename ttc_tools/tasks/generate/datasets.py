@@ -13,8 +13,8 @@ from ttc_tools.errors import TtcError, reason
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
 from ttc_tools.images.memory import page_of
+from ttc_tools.ops.pixels import Scale, with_channels
 from ttc_tools.training.corpus import Corpus
-from ttc_tools.transport.pixels import Scale, with_channels
 
 _NAMED = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST", "cifar10": "CIFAR10"}
 _MOST_VALUES = 2**28

@@ -5,15 +5,15 @@ import torch.nn.functional as F
 from torch import nn
 
 from ttc_tools.bundles.manifest import LATENTS, Architecture, Layer
-from ttc_tools.engine.fitting import Sides, critic_stages
-from ttc_tools.engine.pools import Samples
-from ttc_tools.engine.run import Run
-from ttc_tools.engine.stages import Stage
 from ttc_tools.tasks import recipe
 from ttc_tools.tasks.generate.datasets import load_examples
 from ttc_tools.tasks.generate.generator import Generator
 from ttc_tools.tasks.recipe import paper_critic
 from ttc_tools.tasks.stalling import note_stall
+from ttc_tools.training.fitting import Sides, critic_stages
+from ttc_tools.training.pools import Samples
+from ttc_tools.training.run import Run
+from ttc_tools.training.stages import Stage
 
 
 def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architecture:

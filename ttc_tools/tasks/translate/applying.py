@@ -10,18 +10,18 @@ from torch import Tensor, nn
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.images import figures
 from ttc_tools.images.picture import Page
+from ttc_tools.ops.filters import priming_noise, resize
+from ttc_tools.ops.pixels import Scale, joined, with_channels
 from ttc_tools.planes.planes import Plane, Planes, batches
 from ttc_tools.planes.raster import Raster
+from ttc_tools.runtime.devices import within_memory
+from ttc_tools.runtime.progress import beat
 from ttc_tools.tasks import applying
 from ttc_tools.tasks.translate.enlarging import KEPT_DETAIL, enlarged
 from ttc_tools.tasks.translate.graph import Graph
 from ttc_tools.tasks.translate.options import Options
 from ttc_tools.tasks.translate.painting import MARGIN, Painter
 from ttc_tools.tasks.translate.palette import Palette
-from ttc_tools.transport.devices import within_memory
-from ttc_tools.transport.filters import priming_noise, resize
-from ttc_tools.transport.heartbeat import beat
-from ttc_tools.transport.pixels import Scale, joined, with_channels
 
 WORKING_SIDE = 512  # larger pictures get their strokes with this many pixels squared
 _MOST_PAINTED = 2**24  # pixels. Beyond this a painting is only enlarged, so that memory stays bounded.

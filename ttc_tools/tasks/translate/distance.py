@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.transport.filters import gaussian_blur
+from ttc_tools.ops.filters import gaussian_blur
 
 _SIDE, _DIRECTIONS, _OCTAVES, _QUANTILES = 5, 64, 3, 64
 _LEAST_LIKENESS, _COVERED = 0.62, 0.95

@@ -7,9 +7,9 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from ttc_tools.ops.filters import priming_noise, resize, softened
+from ttc_tools.ops.layout import edged
 from ttc_tools.tasks.translate.painting import Painter
-from ttc_tools.transport.cells import edged
-from ttc_tools.transport.filters import priming_noise, resize, softened
 from ttc_tools.transport.tiling import tiles
 
 KEPT_DETAIL = 0.35  # of what is too fine for the working scale: enough to keep edges crisp

@@ -5,9 +5,9 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
+from ttc_tools.ops.filters import mirrored
+from ttc_tools.ops.pixels import Scale
 from ttc_tools.tasks.translate.painting import MARGIN, in_light_of, in_palette
-from ttc_tools.transport.filters import mirrored
-from ttc_tools.transport.pixels import Scale
 from ttc_tools.transport.stack import Stack
 
 

@@ -7,9 +7,9 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from ttc_tools.ops.filters import gaussian_blur, mirrored, priming_noise
 from ttc_tools.tasks.translate.options import Options
 from ttc_tools.tasks.translate.steadying import Steadier
-from ttc_tools.transport.filters import gaussian_blur, mirrored, priming_noise
 from ttc_tools.transport.stack import Stack
 
 MARGIN = 8  # the critics' border effects fall in here

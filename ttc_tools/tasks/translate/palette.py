@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import PALETTE_SHAPES, PALETTE_SIDE
-from ttc_tools.transport.spectra import colour_basis
+from ttc_tools.ops.spectra import colour_basis
 from ttc_tools.transport.weights import Weights
 
 _BLUR = 0.05  # Sinkhorn's ε. It keeps the table smooth, so that a gradient of colour gets no bands.

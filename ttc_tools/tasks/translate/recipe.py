@@ -7,12 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture, Layer
-from ttc_tools.engine.fitting import Sides, critic_stages
-from ttc_tools.engine.pools import Samples, choose, reseed
-from ttc_tools.engine.ranks import agree
-from ttc_tools.engine.run import Run
-from ttc_tools.engine.stages import Stage
 from ttc_tools.images.folders import images_at
+from ttc_tools.ops.filters import priming_noise
 from ttc_tools.tasks import recipe
 from ttc_tools.tasks.recipe import bank, paper_critic
 from ttc_tools.tasks.stalling import note_stall
@@ -21,7 +17,11 @@ from ttc_tools.tasks.translate.painting import in_palette
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.tasks.translate.widening import widened
 from ttc_tools.training.corpus import REFERENCE, Corpus, load_corpus
-from ttc_tools.transport.filters import priming_noise
+from ttc_tools.training.fitting import Sides, critic_stages
+from ttc_tools.training.pools import Samples, choose, reseed
+from ttc_tools.training.ranks import agree
+from ttc_tools.training.run import Run
+from ttc_tools.training.stages import Stage
 from ttc_tools.transport.stack import Stack
 
 _STYLE_SIDE = 256  # styles are learned with images this high

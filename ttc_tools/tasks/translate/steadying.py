@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ttc_tools.transport.filters import smoothed
-from ttc_tools.transport.motion import flow_between, shift_between, warped
+from ttc_tools.ops.filters import smoothed
+from ttc_tools.ops.flow import flow_between, shift_between, warped
 
 _KEPT = 0.88  # of the last frame's paint, where the scene is the same
 _UNLIKE = 0.12  # a difference between frames, of 2, at which nothing is kept

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from ttc_tools.transport.filters import gaussian_blur
-from ttc_tools.transport.spectra import colour_basis
+from ttc_tools.ops.filters import gaussian_blur
+from ttc_tools.ops.spectra import colour_basis
 
 _FLAT = 0.1  # of the pictures
 

@@ -1,0 +1,261 @@
+"""Files to files: skipping what is done, and going on past failures."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal
+
+from ttc_tools import __version__
+from ttc_tools.atomic import Location, check_writable, scratch_beside
+from ttc_tools.batch import record, workers
+from ttc_tools.batch.plan import Plan, make_plan
+from ttc_tools.batch.rendering import Renderer
+from ttc_tools.digests import digest, file_digest
+from ttc_tools.errors import TtcError, reason, require_extra
+from ttc_tools.images import MAX_MEGAPIXELS, figures
+from ttc_tools.images.axes import check_axes, with_own_axes
+from ttc_tools.images.depth import checked_depth, holds
+from ttc_tools.images.files import format_of, read_picture, write_picture
+from ttc_tools.images.folders import ONLY_READ, is_video_name, suffix_of
+from ttc_tools.images.picture import Page, Picture
+from ttc_tools.model import Model
+from ttc_tools.tasks.options import Options
+
+NO_NOISE = "no noise found"
+ALREADY_DONE, IS_OUTPUT = "already done", "another input's output"  # These are the reasons for skipping a file.
+Written = tuple[list[str], tuple[float, ...]]  # notes, and each plane's noise
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input. `messages` give the cause of a failure or a skip, or what the output could not keep."""
+
+    input: Path
+    output: Path
+    status: Literal["written", "skipped", "failed"]
+    messages: tuple[str, ...] = ()
+    noise: tuple[float, ...] = ()  # the deviation that a denoiser found in each plane, or 0 where it found none
+
+
+class Outcomes(list[Outcome]):
+    """One for each input. `passed_over` has the images in its folders that are of kinds that ttc does not read."""
+
+    def __init__(self, outcomes: Iterable[Outcome], passed_over: list[Path]) -> None:
+        super().__init__(outcomes)
+        self.passed_over = passed_over
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except TtcError as error:
+        raise TtcError(f"cannot process {file}: {error}") from error
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
+
+
+@dataclass(frozen=True)
+class Extras:
+    """Further files to write about a single input."""
+
+    residual: Path | None = None
+    noise_map: Path | None = None
+    sheet: Path | None = None
+    animation: Path | None = None
+
+
+@dataclass
+class Batch:
+    """One way of processing files."""
+
+    model: Model
+    options: Options
+    overwrite: bool = False
+    strip_metadata: bool = False
+    max_megapixels: float = MAX_MEGAPIXELS
+    extras: Extras = field(default_factory=Extras)
+    depth: str | None = None
+    axes: str | None = None
+    on_progress: Callable[[float], None] = lambda share: None  # within a video or a streamed stack
+
+    def __post_init__(self) -> None:
+        if not self.max_megapixels > 0:
+            raise TtcError(f"max megapixels must be above 0, not {self.max_megapixels}")
+        check_axes(self.axes)
+        self._renderer = Renderer(self.model, self.options, self.depth, self.axes)
+
+    @property
+    def _recipe(self) -> str:
+        """All that decides an output but its input."""
+        options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
+        return digest(
+            __version__, self.model.manifest.sha256, options, bool(self.strip_metadata), self.depth, self.axes
+        )
+
+    def _is_done(self, file: Path, target: Path, work: str) -> bool:
+        """Raises TtcError if something else is in the output's place, or it cannot be written."""
+        if target.is_file() and not self.overwrite:
+            if target.samefile(file):
+                raise TtcError(f"{file} would be replaced by its own output; use --overwrite if that is meant")
+            if work in record.marks_of(target):
+                return True
+            raise TtcError(
+                f"conflict: {target} exists and is not from this input, bundle and settings; use --overwrite"
+            )
+        check_writable(target, self.overwrite)
+        return False
+
+    def _write_extras(self, picture: Picture, results: list[Page]) -> None:
+        if self.extras.residual:
+            figures.write_residual(self.extras.residual, picture, replace(picture, pages=results))
+        if self.extras.noise_map:
+            maps = [self.model.render_noise(page, self.options) for page in self._renderer.named(picture.pages)]
+            figures.write_noise_map(self.extras.noise_map, picture, maps)
+        if self.extras.sheet or self.extras.animation:
+            page = self.model.applier.excerpt(self._renderer.named(picture.pages)[0])
+            steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
+            steps = [with_own_axes(step, picture.pages[0]) for step in steps]
+            figures.write_steps([figures.displayable(step) for step in steps], self.extras.sheet, self.extras.animation)
+
+    def _refuse_extras(self, what: str) -> None:
+        if self.extras != Extras():
+            raise TtcError(f"residuals, maps and sheets are not made of {what}")
+
+    def _video(self, file: Path, target: Path) -> Written:
+        def change(frames: Iterator[Page]) -> Iterator[Page]:
+            for page in self._renderer.frames(frames):
+                noise.extend(page.noise)
+                guesses.update(dict.fromkeys(page.notes))
+                yield page
+
+        noise, guesses = list[float](), dict[str, None]()
+        with _naming(file):
+            require_extra("av", "video", "video")
+            from ttc_tools.images.video.rewriting import rewrite_video
+
+            self._refuse_extras("videos")
+            if self.depth:
+                raise TtcError("a video keeps its own depth; leave out --depth")
+            notes = rewrite_video(
+                file,
+                target,
+                change,
+                self.on_progress,
+                strip=self.strip_metadata,
+                overwrite=self.overwrite,
+                max_megapixels=self.max_megapixels,
+            )
+        return [*guesses, *notes], tuple(noise)
+
+    def _image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
+        picture = read_picture(file, self.max_megapixels, lazy=True)
+        # A file that is misnamed, or has no extension, stays what it is.
+        stays = suffix_of(target) == suffix_of(file) and picture.format not in ONLY_READ.values()
+        name = picture.format if stays else format_of(target)
+        with ExitStack() as stack:
+            with _naming(file):
+                if not holds(name, self.depth):
+                    raise TtcError(f"{name} cannot hold a depth of {self.depth}; write a TIFF")
+                if picture.is_lazy:
+                    self._refuse_extras("stacks that are too large to hold")
+                    if not holds(name, "float"):
+                        raise TtcError(f"{name} cannot hold these frames; write a TIFF")
+                    spool = stack.enter_context(scratch_beside(target))
+                    result = self._renderer.streamed(picture, name, spool, self.on_progress)
+                else:
+                    pages = self._renderer.pages(picture, name)
+                    self._write_extras(picture, pages)
+                    result = self._renderer.finished(picture, pages)
+                    del pages
+            del picture  # a large one would stay in memory while the result is encoded
+            if done:
+                return [], ()
+            result = result.without_metadata() if self.strip_metadata else result
+            notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe, self.overwrite)
+        return notes, tuple(each for page in result.main_pages for each in page.noise)
+
+    def _process(self, plan: Plan, file: Path, target: Path) -> Outcome:
+        if file in plan.named_outputs:
+            return Outcome(file, target, "skipped", (IS_OUTPUT,))
+        work = digest(self._recipe, file_digest(file))
+        done = self._is_done(file, target, work)
+        if done and self.extras == Extras():
+            return Outcome(file, target, "skipped", (ALREADY_DONE,))
+        notes, noise = self._video(file, target) if is_video_name(file) else self._image(plan, file, target, done)
+        if done:
+            return Outcome(file, target, "skipped", (ALREADY_DONE,))
+        record.note(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
+        return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
+
+    def _attempt(self, plan: Plan, pair: tuple[Path, Path]) -> Outcome:
+        try:
+            return self._process(plan, *pair)
+        except TtcError as error:
+            return Outcome(*pair, "failed", (str(error),))
+        except MemoryError:
+            return Outcome(*pair, "failed", (f"cannot process {pair[0]}: out of memory",))
+        except OSError as error:
+            return Outcome(*pair, "failed", (f"cannot read {pair[0]}: {reason(error)}",))
+        except Exception as error:  # Whatever it is, the other files are not at fault.
+            cause = f"{type(error).__name__}: {reason(error)}".removesuffix(f": {type(error).__name__}")
+            return Outcome(*pair, "failed", (f"cannot process {pair[0]}: unexpected {cause}",))
+
+    def run(self, plan: Plan, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
+        """Outcomes for some of a plan's pairs, in their order."""
+        for _, run in groupby(pairs, lambda pair: _size(pair[0]) < workers.SMALL_BYTES):
+            some = list(run)
+            count = workers.count_workers(self.model.device, [_size(file) for file, _ in some])
+            yield from workers.side_by_side(partial(self._attempt, plan), some, count)
+        record.prune()
+
+
+def process(
+    model: Model,
+    inputs: Location | Iterable[Location],
+    output: Location | None = None,
+    *,
+    overwrite: bool = False,
+    strip_metadata: bool = False,
+    max_megapixels: float = MAX_MEGAPIXELS,
+    depth: int | str | None = None,
+    axes: str | None = None,
+    **options: Any,
+) -> Outcomes:
+    """Apply a model to files and folders, as the command does. `options` are those of `Model.apply`.
+
+    Every file is tried. If any failed, BatchError is raised at the end, with all the outcomes.
+    """
+    batch = Batch(
+        model,
+        model.read_options(options),
+        overwrite,
+        strip_metadata,
+        max_megapixels,
+        depth=checked_depth(depth),
+        axes=axes,
+    )
+    plan = make_plan(
+        [inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix, batch.depth
+    )
+    outcomes = Outcomes(batch.run(plan, list(plan.pairs.values())), plan.passed_over)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise BatchError(outcomes)
+    return outcomes
+
+
+class BatchError(TtcError):
+    """Some files failed. The rest were done."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        failures = [outcome for outcome in outcomes if outcome.status == "failed"]
+        super().__init__(f"{len(failures)} of {len(outcomes)} files failed; the first: {failures[0].messages[0]}")
+        self.outcomes = outcomes

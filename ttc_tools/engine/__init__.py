@@ -1,1 +1,0 @@
-"""Trust the Critics, and all that it takes to run its stages. Nothing here knows of a task."""

@@ -1,0 +1,1 @@
+"""Learning a user's own noise from their noisy images, and judging a denoiser with no clean ones."""

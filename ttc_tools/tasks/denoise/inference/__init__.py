@@ -1,0 +1,1 @@
+"""Denoising planes of any size with a trained stack."""

@@ -1,0 +1,165 @@
+"""The noise of planes of any size, in bounded memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.ops.filters import mirrored
+from ttc_tools.ops.pixels import Scale, extremes, floats, joined
+from ttc_tools.runtime.devices import return_freed_memory
+from ttc_tools.runtime.progress import beat
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, REACH, WORKING_NOISE
+from ttc_tools.tasks.denoise.levels import Levels
+from ttc_tools.tasks.denoise.profile import FAINTEST, map_noise, profile_noise, sample_patches
+from ttc_tools.transport.stack import Stack
+from ttc_tools.transport.tiling import round_up, tiles
+
+_USUAL = 2.5  # A log σ further than this from the picture's level belongs to a blank part or a wild value.
+_LARGE = 2**22  # Estimating a plane of more pixels leaves hundreds of megabytes behind.
+
+
+def _halved(span: slice) -> slice:
+    return slice(span.start // 2, round_up(span.stop, MULTIPLE) // 2)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The noise of one plane, as the critics need to be told it."""
+
+    scale: Scale  # under which its typical deviation is the working one
+    conditions: Tensor  # (1, count)
+    log_sigma: Tensor | None = None  # under that scale; at half size, of the plane padded to a MULTIPLE
+    gains: Tensor | None = None  # (1, C, 1, 1): each channel's noise over the map's, or 0 if it is constant
+    found: bool = True  # If it is too faint to be worth removing, the rest describe white noise that just would be.
+
+    @property
+    def typical(self) -> float:
+        return self.scale.radius * WORKING_NOISE
+
+    def part(self, rows: slice, columns: slice) -> Tensor | None:
+        """`log_sigma` for a section that starts on a MULTIPLE, padded as `padded` does."""
+        if self.log_sigma is None:
+            return None
+        return self.log_sigma[..., _halved(rows), _halved(columns)]
+
+    def deviations(self, like: Tensor) -> Tensor:
+        """Return the deviation at each sample of an HWC plane, in its own units."""
+        if self.log_sigma is None or self.gains is None or not self.found:
+            return torch.full((), self.typical * self.found, device=like.device).expand(like.shape)
+        whole = F.interpolate(self.log_sigma, scale_factor=2, mode="bilinear")
+        gains = self.gains.flatten().to(whole) * self.scale.radius
+        return whole[0, 0, : like.shape[0], : like.shape[1], None].exp_() * gains
+
+
+def padded(x: Tensor) -> Tensor:
+    height, width = x.shape[2:]
+    return mirrored(x, 0, round_up(height, MULTIPLE) - height, 0, round_up(width, MULTIPLE) - width)
+
+
+def _rough_scale(pixels: Tensor) -> tuple[Scale, list[bool]] | None:
+    """Return a scale that brings an HWC plane within reach of float32, and whether each of its channels varies.
+
+    The result is None if none does.
+    """
+    sample = floats(pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1]).flatten(0, 1)
+    varies = [
+        differs or len(set(extremes(pixels[..., channel]))) > 1
+        for channel, differs in enumerate((sample != sample[0]).any(0).tolist())
+    ]
+    if not any(varies):
+        return None
+    centre = sample.median().item()
+    distances = (sample - centre).abs()
+    # The median of those that differ at all, since most of a plane may be blank and a few values wild.
+    radius = distances[distances > 0].median().item() if distances.any() else 0
+    return Scale(centre, radius or max(abs(end - centre) for end in extremes(pixels))), varies
+
+
+def _white_noise(stack: Stack, pixels: Tensor, scale: Scale, gains: Tensor, found: bool) -> Noise:
+    size = [round_up(side, MULTIPLE) // 2 for side in pixels.shape[:2]]
+    log_sigma = torch.full((), math.log(WORKING_NOISE), device=pixels.device).expand(1, 1, *size)
+    return Noise(scale, stack.placed(torch.zeros(1, stack.architecture.conditions)), log_sigma, gains, found)
+
+
+def known_noise(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
+    """Describe white noise of deviation `sigma` in an HWC plane. The result is None if there is nothing to remove."""
+    if not sigma or not (rough := _rough_scale(pixels)):
+        return None
+    gains = stack.placed(torch.tensor(rough[1]))[None, :, None, None]
+    return _white_noise(stack, pixels, Scale(rough[0].centre, sigma / WORKING_NOISE), gains, found=True)
+
+
+def typical_deviation(log_sigma: Tensor, level: Tensor) -> Tensor:
+    """Return the root mean square of each (N, 1, H, W) map, as (N, 1). `level` is its profile's log σ."""
+    excess = log_sigma[..., ::4, ::4].flatten(1) - level
+    usual = excess.abs() < _USUAL
+    power = ((2 * excess).exp() * usual).sum(1, keepdim=True)
+    return ((power + 1e-3) / (usual.sum(1, keepdim=True) + 1e-3)).sqrt() * level.exp()
+
+
+def _map_by_tiles(
+    stack: Stack, planes: list[tuple[Tensor, Scale]], levels: Levels, summary: Tensor, tile: int
+) -> Tensor:
+    height, width = planes[0][0].shape[:2]
+    size = [round_up(side, MULTIPLE) // 2 for side in (height, width)]
+    maps = torch.empty(len(planes), 1, *size, device=planes[0][0].device)
+    for read, keep, write in tiles(height, width, max(tile, 4 * REACH), REACH, MULTIPLE):
+        beat()
+        x = padded(stack.placed(joined([scale.tensor(pixels[read]) for pixels, scale in planes])))
+        log_sigma = map_noise(stack.helper("estimator"), x, levels, summary)
+        maps[..., _halved(write[0]), _halved(write[1])] = log_sigma[..., _halved(keep[0]), _halved(keep[1])]
+    return maps
+
+
+def _estimate_batch(
+    stack: Stack, planes: list[tuple[Tensor, Scale]], varies: Tensor, tile: int, however_faint: bool
+) -> Iterator[Noise]:
+    estimator = stack.helper("estimator")
+    cut = sample_patches(estimator, joined([pixels[None] for pixels, _ in planes]))
+    columns = joined([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])
+    profile = profile_noise(estimator, stack.placed(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
+    levels, found = profile.levels, (profile.is_noisy | however_faint).flatten().tolist()
+    gains, units, conditions = (
+        levels.gains * varies,
+        levels.unit.flatten().tolist(),
+        estimator.conditions(profile.summary),
+    )
+    maps: Iterator[tuple[Tensor, float]] = iter(())
+    if rows := [at for at, is_found in enumerate(found) if is_found]:
+        own_levels = Levels(*(each[rows] for each in levels))
+        log_sigma = _map_by_tiles(stack, [planes[at] for at in rows], own_levels, profile.summary[rows], tile)
+        typical = typical_deviation(log_sigma, profile.log_sigma[rows].to(log_sigma))
+        log_sigma.sub_((typical / WORKING_NOISE).log()[..., None, None])
+        maps = zip(log_sigma.split(1), typical.flatten().tolist(), strict=True)
+    for at, (pixels, rough) in enumerate(planes):
+        own_map, size = next(maps) if found[at] else (None, FAINTEST)
+        scale = Scale(rough.centre, rough.radius * units[at] * size / WORKING_NOISE)
+        if found[at]:
+            yield Noise(scale, conditions[at, None], own_map, gains[at, None])
+        else:
+            yield _white_noise(stack, pixels, scale, gains[at, None], found=False)
+
+
+def estimate_noise(
+    stack: Stack, planes: Sequence[Tensor], tile: int, however_faint: bool = False
+) -> list[Noise | None]:
+    """Estimate the noise of HWC planes of one shape, each from itself alone. A constant plane gives None.
+
+    `tile` bounds the memory and does not change the result. With `however_faint`, no plane is taken for clean.
+    """
+    roughs = [_rough_scale(plane) for plane in planes]
+    live = [(plane, *rough) for plane, rough in zip(planes, roughs, strict=True) if rough]
+    count = max(tile**2 // planes[0][..., 0].numel(), 1)
+
+    noises: list[Noise] = []
+    for some in (live[start : start + count] for start in range(0, len(live), count)):
+        varies = stack.placed(torch.tensor([each[2] for each in some]))[..., None, None]
+        noises += _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
+    if planes[0][..., 0].numel() > _LARGE:
+        return_freed_memory()
+    found = iter(noises)
+    return [next(found) if rough else None for rough in roughs]

@@ -1,0 +1,149 @@
+"""Taking planes of any size through a denoising stack, section by section, in bounded memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ttc_tools.ops.pixels import Scale, joined, with_channels
+from ttc_tools.planes.planes import Plane
+from ttc_tools.runtime.precision import uses_tf32
+from ttc_tools.runtime.progress import beat
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
+from ttc_tools.tasks.denoise.inference.neighbours import Frames, merged
+from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, padded
+from ttc_tools.tasks.denoise.levels import LARGEST
+from ttc_tools.tasks.denoise.options import Options
+from ttc_tools.transport.critic import Conditions
+from ttc_tools.transport.stack import Stack
+from ttc_tools.transport.tiling import Tile, tiles
+
+_TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
+_SERIES_SECTION = 768  # the side of one where planes are merged. It is fixed, since it changes the result.
+_CHANCE = 1.4  # two estimates of one variance can be this far apart
+_LUMA = (0.299, 0.587, 0.114)
+
+_TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fortieth of the noise.
+
+
+def _is_faint(x: Tensor, log_sigma: Tensor) -> bool:
+    beyond = x[..., ::8, ::8].abs() > _TF32_REACH * log_sigma[..., ::4, ::4].exp()
+    return bool(beyond.float().mean((1, 2, 3)).max() > 0.02)
+
+
+class _Described(NamedTuple):
+    """The fields of `Noise` that the critics need, for a section of a batch. A bundle may have no use for some."""
+
+    values: Tensor | None = None
+    log_sigma: Tensor | None = None
+    gains: Tensor | None = None
+
+
+def _describe(noises: Sequence[Noise], section: Tile) -> _Described:
+    fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
+    return _Described(*(None if field[0] is None else joined(list(field)) for field in fields))
+
+
+@dataclass
+class Mover:
+    """Fills in the results of planes, with one set of options and one size of tile."""
+
+    stack: Stack
+    stops: Sequence[int]
+    options: Options
+    tile: int
+    deep: bool = True  # some of the planes have more than 8 bits
+
+    def sections(self, pixels: Tensor, side: int) -> Iterator[Tile]:
+        form = self.stack.architecture
+        halo = 2 * max(form.size) if form.size else self.stack.halo * max(self.stops)
+        grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
+        return tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
+
+    def path(self, x: Tensor, noise: _Described, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
+        """The change to `x` at each stop, for `factor` times the noise."""
+        form, (channels, height, width) = self.stack.architecture, x.shape[1:]
+        values, log_sigma, gains = noise
+        divisor = x.new_tensor(factor) if gains is None else factor * gains.where(gains > 0, 1)
+        start = x if (divisor == 1).all() else x / divisor  # A copy of a section takes much memory.
+        if values is not None and log_sigma is not None:
+            start, log_sigma = padded(start.clamp_(-LARGEST, LARGEST)), self.stack.placed(log_sigma)
+            conditions: Conditions | None = conditions_of(log_sigma, values, form)._replace(
+                faint=self.deep and uses_tf32(x.device) and _is_faint(start, log_sigma)
+            )
+        else:
+            start, conditions = with_channels(start, form.channels), None if values is None else Conditions(values, {})
+        for step, moved in enumerate(islice(self.stack.path(start, conditions, self.tile), max(stops)), 1):
+            if step in stops:
+                change = moved.sub_(start) if step == max(stops) else moved - start
+                yield with_channels(change[..., :height, :width].mul_(divisor), channels)
+
+    def changes(self, x: Tensor, noise: _Described, given: Tensor | None = None) -> Iterator[Tensor]:
+        """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""
+        options = self.options
+        strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
+        # Going past the result would put the noise back, inverted: more strength means assuming more noise.
+        factors = [max(strength, 1) if noise.values is not None else 1 for strength in strengths]
+        paths = {factor: self.path(x, noise, self.stops, factor) for factor in factors}
+        for _ in self.stops:
+            moved = {factor: next(path) if given is None else next(path) + given for factor, path in paths.items()}
+            scaled = {s: moved[f] if s == f else moved[f] * (s / f) for s, f in zip(strengths, factors, strict=True)}
+            light, colour = scaled[strengths[0]], scaled[strengths[-1]]
+            if light is not colour:
+                light = colour + ((light - colour) * x.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+            # A constant channel stays so.
+            yield light if noise.gains is None or noise.gains.all() else light * (noise.gains > 0)
+
+    def _write(self, planes: list[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
+        for stop, batch in enumerate(changes):
+            for plane, scale, change in zip(planes, scales, batch[..., *section.keep], strict=True):
+                scale.changed(plane.pixels[section.write], change, plane.results[stop][section.write])
+                beat(change.numel())
+
+    def alone(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
+        """Planes of one shape, as a batch."""
+        for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
+            x = joined([scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)])
+            self._write(planes, section, scales, self.changes(self.stack.placed(x), _describe(noises, section)))
+
+    def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale, balance: Tensor) -> Frames:
+        """Dividing by `balance` gives the channels equal noise, so that one map describes them all."""
+        x, log_sigma = self.stack.placed(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
+        assert log_sigma is not None
+        log_sigma = self.stack.placed(log_sigma) + math.log(noise.scale.radius / scale.radius)
+        described = _Described(noise.conditions, log_sigma, noise.gains)
+        (change,) = self.path(x, described, [len(self.stack)]) if noise.found else [0]
+        variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
+        return Frames(x / balance, (x + change) / balance, variance)
+
+    def _shortfall(self, mean: Tensor, variance: Tensor) -> float:
+        """How many times more noise a mean has than it should: a fixed pattern averages to itself."""
+        (noise,) = estimate_noise(self.stack, [mean[0].movedim(0, -1)], self.tile)
+        ratio = noise.typical**2 / variance.mean().item() if noise and noise.found else 1
+        return ratio if ratio > _CHANCE else 1
+
+    def together(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
+        """Each plane with the nearest 2 × `reach` others: first alone, to see what moved, and then their mean."""
+        scale, gains = series[0][1].scale, series[0][1].gains
+        assert gains is not None
+        balance = gains.where(gains > 0, 1)
+        for section in self.sections(series[0][0].pixels, _SERIES_SECTION):
+            window: dict[int, Frames] = {}
+            for index, (plane, noise) in enumerate(series):
+                if not plane.is_wanted:
+                    continue
+                first = max(min(index - reach, len(series) - 2 * reach - 1), 0)
+                near = islice(enumerate(series), first, first + 2 * reach + 1)
+                window = {n: window.get(n) or self._frames(*each, section, scale, balance) for n, each in near}
+                if noise.found:
+                    mean, variance = merged(window[index], [frames for n, frames in window.items() if n != index])
+                    variance = torch.minimum(variance * self._shortfall(mean, variance), window[index].variance)
+                    log_sigma = F.avg_pool2d(padded(variance), 2).clamp(min=1e-10).log() / 2
+                    described = _Described(noise.conditions, log_sigma, noise.gains)
+                    changes = self.changes(mean * balance, described, (mean - window[index].noisy) * balance)
+                    self._write([plane], section, [scale], changes)

@@ -1,0 +1,1 @@
+"""Training a denoiser on pairs of degraded and clean patches."""

@@ -1,0 +1,52 @@
+"""Whether what was trained is worth keeping, and how to show it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ttc_tools.errors import TtcError
+from ttc_tools.ops.filters import gaussian_blur
+
+_MOST_CORRELATION = 0.35
+_SHOWN, _SHOWN_SIDE = 6, 96
+
+
+class Trial(NamedTuple):
+    """The errors, on one kind of evidence, of the result and of what it is compared with."""
+
+    evidence: str
+    errors: dict[str, float]
+    slack: float = 0.0  # dB that the result may lose here
+
+    def decibels(self, name: str) -> float:
+        return -10 * math.log10(self.errors[name] / 4 + 1e-16)
+
+    def beats(self, winner: str, loser: str) -> bool:
+        return self.decibels(winner) + self.slack > self.decibels(loser)
+
+    def __str__(self) -> str:
+        return f"{self.evidence}: {', '.join(f'{self.decibels(name):.2f} dB {name}' for name in self.errors)}."
+
+
+def check_keeps_detail(source: Tensor, kept: Tensor) -> None:
+    """Noise is unrelated to the picture under it; lost edges and texture are not."""
+    removed, structure = (source - kept).flatten(1), (kept - gaussian_blur(kept, 2)).flatten(1)
+    correlation = torch.cosine_similarity(removed, structure).median().item()
+    if correlation > _MOST_CORRELATION:
+        raise TtcError(
+            f"the result removes detail from the source, not just noise (correlation {correlation:.2f} with the "
+            "picture); if the folders differ in style, use --task translate"
+        )
+
+
+def sheet(rows: list[Tensor]) -> np.ndarray:
+    """As `Observer.comparison` takes it: the busier patches, at twice their size, with their contrast stretched."""
+    stacked = torch.stack(rows)[..., :_SHOWN_SIDE, :_SHOWN_SIDE]
+    order = stacked[-1].std((2, 3)).mean(1).argsort(descending=True)
+    stacked = stacked[:, order[:: max(len(order) * 2 // 3 // _SHOWN, 1)][:_SHOWN]]
+    low, high = stacked[0].flatten(1).quantile(stacked.new_tensor([0.002, 0.998]), dim=1)[..., None, None, None]
+    shown = ((stacked - low) / (high - low + 1e-12)).clamp(0, 1).repeat_interleave(2, 3).repeat_interleave(2, 4)
+    return shown.movedim(2, -1).cpu().numpy()

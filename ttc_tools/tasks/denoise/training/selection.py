@@ -1,0 +1,68 @@
+"""Choosing among the weights that a long run passes through, by validation on every kind of fault."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from ttc_tools.tasks.denoise.patches import denoised
+from ttc_tools.tasks.denoise.training.degradations import LEVEL
+from ttc_tools.tasks.denoise.training.pairs import Pairs
+from ttc_tools.training.run import Run
+from ttc_tools.transport.stack import Stack
+
+CANDIDATES = 6  # They are spread evenly over the run, and the last is at its end.
+_MEMORY = 300  # The weights are averaged over about so many iterations, which takes out the noise of minibatches.
+_WORST_WEIGHT = 2  # A decibel in the worst kind counts for this many in the mean.
+
+
+def _decibels(stack: Stack | None, pairs: Pairs) -> float:
+    """Return the mean PSNR, but for a constant. Errors below half of an 8-bit level all count alike."""
+    result = pairs.x if stack is None else denoised(stack, pairs.x)
+    return -10 * ((result - pairs.y).square().mean((1, 2, 3)) + (LEVEL / 2) ** 2).log10().mean().item()
+
+
+class Selection:
+    """Keeps a running average of the stack's weights, and the best that this average has been.
+
+    Candidates are scored by their gain over `start`, or over doing nothing: the mean over the kinds, and the kind that
+    gains least, so that learning one kind does not excuse forgetting another. The state is kept in `run.found`.
+    """
+
+    def __init__(self, run: Run, start: Stack | None, pairs: dict[str, Pairs]) -> None:
+        self._run, self._pairs = run, pairs
+        self._before = {kind: _decibels(start, pairs) for kind, pairs in self._pairs.items()}
+        for name, weights in run.stack.state_dict().items():
+            for part in ("average", "best"):
+                run.found.setdefault(f"{part}.{name}", weights.clone())
+        run.found.setdefault("candidates", torch.tensor(0))
+        run.found.setdefault("best score", torch.tensor(-torch.inf))
+
+    def _weights(self, part: str) -> dict[str, Tensor]:
+        return {name: self._run.found[f"{part}.{name}"] for name in self._run.stack.state_dict()}
+
+    def update(self, iterations: int, done: float) -> None:
+        """Take in the latest `iterations`, and score the average when enough of the run is `done`."""
+        run = self._run
+        share = min(iterations / min(run.position.iteration / 10, _MEMORY), 1)
+        torch._foreach_lerp_([*self._weights("average").values()], [*run.stack.state_dict().values()], share)
+        if run.found["candidates"] < (due := min(int(done * CANDIDATES), CANDIDATES - 1)):
+            run.found["candidates"].fill_(due)
+            self._score(done)
+
+    def finish(self) -> None:
+        """Score the last candidate, and give the run's stack the best weights."""
+        self._score(1)
+        self._run.stack.load_state_dict(self._weights("best"))
+
+    def _score(self, done: float) -> None:
+        run, candidate = self._run, copy.deepcopy(self._run.stack).requires_grad_(False)
+        candidate.load_state_dict(self._weights("average"))
+        gains = {kind: _decibels(candidate, pairs) - self._before[kind] for kind, pairs in self._pairs.items()}
+        mean = sum(gains.values()) / len(gains)
+        score = mean + _WORST_WEIGHT * min(gains.values())
+        if is_best := score > run.found["best score"].item():
+            run.found["best score"].fill_(score)
+            torch._foreach_copy_([*self._weights("best").values()], [*candidate.state_dict().values()])
+        each = ", ".join(f"{kind} {gain:+.2f}" for kind, gain in sorted(gains.items(), key=lambda item: item[1]))
+        run.observer.note(f"Validation at {done:.0%}: {mean:+.2f} dB{', the best so far' * is_best} ({each}).")

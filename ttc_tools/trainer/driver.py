@@ -1,0 +1,196 @@
+"""From checked arguments to a bundle: a task's recipe, run by the engine, fresh or resumed."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import torch
+from torch import Tensor
+
+from ttc_tools.bundles.file import Tensors, read_bundle, sealed
+from ttc_tools.bundles.manifest import Manifest
+from ttc_tools.bundles.names import built_in
+from ttc_tools.bundles.steps import with_steps
+from ttc_tools.errors import TtcError
+from ttc_tools.model import Model
+from ttc_tools.runtime.devices import is_out_of_memory, pick_device
+from ttc_tools.runtime.precision import precision
+from ttc_tools.tasks import Task
+from ttc_tools.tasks.choosing import default_base, seen_task
+from ttc_tools.tasks.recipe import Recipe
+from ttc_tools.training.checkpoint import Position, check_unchanged, read_checkpoint
+from ttc_tools.training.corpus import fingerprint
+from ttc_tools.training.events import Observer
+from ttc_tools.training.pools import reseed
+from ttc_tools.training.presets import resolve
+from ttc_tools.training.ranks import agree, joined, rank, world_size
+from ttc_tools.training.run import Run
+from ttc_tools.training.stages import Diverged
+from ttc_tools.transport.stack import Stack
+
+
+class Output(NamedTuple):
+    bundle: Path
+    checkpoint: Path
+    resume: bool
+
+
+class Inputs(NamedTuple):
+    source: Path | None
+    target: Path | None
+    base: tuple[Manifest, Tensors] | None  # the bundle that the user named to start from
+    from_scratch: bool
+
+
+def _recipe(
+    task: Task | None, given: dict[str, Any], inputs: Inputs, device: torch.device, observer: Observer
+) -> tuple[Recipe, dict[str, Any]]:
+    """And what the bundle will record of the run. That holds no path."""
+    source, target, base, from_scratch = inputs
+    if task is None:
+        assert source is not None and target is not None
+        task = seen_task(source, target, given.get("crop_size", 48), observer.note)
+    if not base and not from_scratch and (name := default_base(task, given)):
+        base = read_bundle(built_in()[name])
+    settings, start = resolve(task.name, ({"steps": base[0].steps} if base else {}) | given, bool(base)), None
+    record = settings.recorded() | {"ranks": world_size()}
+    if base:
+        record["starting_bundle"] = base[0].sha256[:16]
+        start = task.applier.holding(*with_steps(*base, settings.steps))
+        start.stack.to(device)
+    recipe = task.recipe(settings, source, target, start, device, observer.note)
+    sides = {"source": source, "target": target}
+    return recipe, record | {f"{name}_images": fingerprint(at)[:16] for name, at in sides.items() if at}
+
+
+def train_bundle(
+    task: Task | None,
+    given: dict[str, Any],
+    inputs: Inputs,
+    output: Output | None,
+    device_name: str | torch.device,
+    observer: Observer | None,
+    started: float,
+) -> Model:
+    observer = Observer() if observer is None else observer
+    device = pick_device(device_name, observer.note)
+    with _training_mode(device), joined(device):
+        observer = observer if rank() == 0 else Observer()
+        recipe, record = _recipe(task, given, inputs, device, observer)
+        position, saved, extends = Position(record), dict[str, Tensor](), False
+        if output and output.resume and output.checkpoint.exists():
+            position, saved = read_checkpoint(output.checkpoint)
+            check_unchanged(position.settings, record, may_change=("ranks",))
+        elif output and output.resume and output.bundle.exists():
+            manifest, tensors = read_bundle(output.bundle)
+            if manifest.palette != ("palette" in recipe.helpers()):
+                raise TtcError(
+                    f"cannot resume {output.bundle}: it was trained in another way; start from it with --from"
+                )
+            if not (extends := _extends(manifest, record, output.bundle)):
+                return Model(manifest, tensors, device)
+            recipe.architecture = manifest.architecture
+            position = Position(record, step_sizes=[*manifest.step_sizes], w1=[*manifest.w1])
+            position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
+            position.minibatches = manifest.settings.get("minibatches", 0)
+            saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
+        reseed(device, recipe.settings.seed, "helpers")
+        stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
+        return _complete(recipe, Run(stack, recipe.settings, position, saved, observer), output, started, extends)
+
+
+def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
+    """Whether a finished run is to get more steps. Raises TtcError if anything else has changed."""
+    extends = record["steps"] > manifest.steps
+    if extends and ("refine" in manifest.phases or manifest.architecture.estimator):
+        raise TtcError(f"cannot add steps to {path}: its critics were refined together, or go with a noise estimator")
+    check_unchanged(manifest.settings, record, ("ranks", "steps", "minutes") if extends else ("ranks",))
+    return extends
+
+
+def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, extends: bool) -> Model:
+    """With `extends`, a finished stack gets more steps."""
+    position, stages = run.position, recipe.stages(run)
+    if extends:
+        position.stage = [n for n, stage in enumerate(stages) if stage.phase == "transport"][len(run.stack)]
+    if agree(position.elapsed + position.stage, run.device) - (position.elapsed + position.stage):
+        raise TtcError("cannot resume: every machine needs the same checkpoint; put the output on a shared disk")
+    run.observer.note(_announcement(run, adapts=recipe.base is not None))
+    try:
+        run.complete(stages, started, output.checkpoint if output else None)
+    except Diverged as error:
+        kept = "no critic was good yet"
+        if len(run.stack):
+            kept = (
+                f"the {len(run.stack)} good critics are in {output.bundle}" if output else "output= would keep the rest"
+            )
+        _close(output, _finished(recipe, run) if len(run.stack) else None)
+        raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
+    try:
+        recipe.review(run)
+    except TtcError as error:
+        _close(output, None)
+        raise TtcError(f"no bundle was written: {error}") from None
+    model = _finished(recipe, run)
+    _close(output, model)
+    return model
+
+
+@contextmanager
+def _training_mode(device: torch.device) -> Iterator[None]:
+    """What training needs of torch's state, put back afterwards."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+        stack.enter_context(precision(device, "tf32", repeatable=False))
+        stack.callback(torch.set_flush_denormal, not torch.tensor(1e-30, dtype=torch.float32).mul(1e-10).item())
+        torch.set_flush_denormal(True)  # tiny gradients would otherwise slow a CPU several times over
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise TtcError(f"{device} is out of memory; try a smaller --batch-size or --crop-size") from error
+
+
+def _announcement(run: Run, adapts: bool) -> str:
+    settings, position = run.settings, run.position
+    where = str(run.device) + (f" × {world_size()}" if world_size() > 1 else "")
+    verb = "Resuming" if position.stage or position.iteration else "Adapting" if adapts else "Training"
+    if settings.minutes is None and adapts and settings.refine_iterations:
+        return f"{verb} {settings.steps} steps for {settings.refine_iterations} iterations on {where}."
+    if settings.minutes is None:
+        return f"{verb} {settings.steps} steps of {settings.iterations} iterations on {where}."
+    minutes = max(settings.minutes - position.elapsed / 60, 0)
+    about = f"{minutes:.3g} minute{'s' * (minutes != 1)}"
+    return f"{verb} {settings.steps} steps on {where}. This will take about {about} (--minutes sets that)."
+
+
+def _finished(recipe: Recipe, run: Run) -> Model:
+    position = run.position
+    fields = {
+        "task": run.settings.task,
+        "architecture": recipe.architecture,
+        "intensity": recipe.intensity,
+        "priming": recipe.priming,
+        "generator": run.stack.helper("generator") is not None,
+        "palette": run.stack.helper("palette") is not None,
+        "held_light": recipe.held_light,
+        "recommended_steps": recipe.recommended_steps,
+    }
+    fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases")}
+    fields["settings"] = position.settings | {"minibatches": position.minibatches}
+    tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}
+    return Model(sealed(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
+
+
+def _close(output: Output | None, model: Model | None) -> None:
+    if output and rank() == 0:
+        if model:
+            model.save(output.bundle)
+        output.checkpoint.unlink(missing_ok=True)

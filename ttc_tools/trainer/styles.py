@@ -1,0 +1,71 @@
+"""`style`: a bundle for any painting, trained on first use and kept in the user's cache."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from platformdirs import user_cache_path
+
+from ttc_tools import __version__
+from ttc_tools.atomic import Location
+from ttc_tools.digests import digest, file_digest
+from ttc_tools.errors import TtcError
+from ttc_tools.images.folders import images_at
+from ttc_tools.trainer import train
+
+if TYPE_CHECKING:
+    import torch
+
+    from ttc_tools.model import Model
+    from ttc_tools.training.events import Observer
+
+MINUTES = 1.6  # so that the first picture is there within two
+_STEPS = 5
+_LEAST_MINIBATCHES = 20 * _STEPS  # With fewer, the optimiser has not even warmed up.
+
+
+def cached_path(pictures: Path) -> Path:
+    """By their contents, so that a painting may be renamed or moved, and another may take its name."""
+    if not pictures.exists():
+        raise TtcError(f"no such picture or folder: {pictures}")
+    contents = sorted(file_digest(file) for file in images_at(pictures))
+    return user_cache_path("ttc") / "styles" / f"{digest(__version__, contents)[:20]}.safetensors"
+
+
+def is_cached(path: Path) -> bool:
+    """Return whether a whole bundle is at this place in the cache. A damaged one is to be made again."""
+    from ttc_tools.bundles.file import read_bundle
+
+    try:
+        read_bundle(path)
+    except TtcError:
+        return False
+    return True
+
+
+def style(
+    pictures: Location,
+    device: "str | torch.device" = "auto",
+    *,
+    observer: "Observer | None" = None,
+    started: float | None = None,
+) -> "Model":
+    """A model that paints in the manner of one picture, or of a folder. The first call for them takes 100 seconds.
+
+    `observer` and `started` are those of `train`.
+    """
+    started, path = started or time.monotonic(), cached_path(Path(pictures))
+    if is_cached(path):
+        from ttc_tools.model import load
+
+        return load(path, device)
+    model = train(target=pictures, minutes=MINUTES, steps=_STEPS, device=device, observer=observer, started=started)
+    if model.manifest.settings["minibatches"] < _LEAST_MINIBATCHES:
+        raise TtcError(
+            f"this machine was too busy or too slow to learn the style in {MINUTES} minutes; "
+            "try again, or use ttc train --target with more --minutes"
+        )
+    with suppress(TtcError):  # a cache that cannot be written costs only time
+        model.save(path)
+    return model
