@@ -17,7 +17,7 @@ from ttc_tools.tasks.generate.datasets import load_examples
 from ttc_tools.tasks.generate.generator import Generator
 from ttc_tools.training.learner import Learner
 from ttc_tools.training.optimiser import Optimiser
-from ttc_tools.training.pools import crops
+from ttc_tools.training.pools import random_crops
 from ttc_tools.training.ttc import objective
 from ttc_tools.transport.stack import new_critic
 
@@ -63,7 +63,7 @@ def wgan(model, target, rate, share_done, count=1):
     def critic_loss():
         with torch.no_grad():
             made = generator(torch.randn_like(latents), batch_norm=True)
-        real = crops({"x": target}, len(made), form.size)["x"]
+        real = random_crops({"x": target}, len(made), form.size)["x"]
         return -objective(critic, made, real, settings["penalty_weight"])
 
     fitting = Learner(critic_loss, Optimiser(critic, (0.5, 0.99)))

@@ -14,8 +14,8 @@ from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.training.checkpoint import Position
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.events import Observer
-from ttc_tools.training.fitting import Sides, critic_stages
-from ttc_tools.training.presets import resolve
+from ttc_tools.training.fitting import Distributions, critic_stages
+from ttc_tools.training.presets import resolve_settings
 from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
 
@@ -39,8 +39,8 @@ angles = torch.randint(6, (20000,)) * torch.pi / 3
 ring = 3 * torch.stack([angles.cos(), angles.sin()], 1) + 0.2 * torch.randn(20000, 2)
 plane = Architecture(2, (Layer(64, dense=True),) * 3, gain=3, size=(1, 1))
 given = {"steps": 8, "iterations": 300, "batch_size": 256, "step_fraction": 0.5, "learning_rate": 0.005}
-run = Run(Stack(plane), resolve("generate", given | {"penalty_weight": 100}), Position({}), {}, Observer())
-sides = Sides(lambda count, _: {"x": torch.randn(count, 2, 1, 1)}, Corpus(*[ring[..., None, None]] * 2), (1, 1))
+run = Run(Stack(plane), resolve_settings("generate", given | {"penalty_weight": 100}), Position({}), {}, Observer())
+sides = Distributions(lambda count, _: {"x": torch.randn(count, 2, 1, 1)}, Corpus(*[ring[..., None, None]] * 2), (1, 1))
 run.complete(critic_stages(run, sides), time.monotonic(), None)
 figure = Figure(figsize=(10, 2.7), layout="constrained")
 with torch.no_grad():

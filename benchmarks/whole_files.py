@@ -111,7 +111,7 @@ def guesses():
     for file in sorted(options.data.rglob("*")):
         if file.suffix in (".jpg", ".png", ".tif", ".fits") and "formats" not in file.parts:
             for page in read_picture(file).pages:
-                planes = Planes(Raster.of(page), 1, measured=True, guesses=True)
+                planes = Planes(Raster.from_page(page), 1, measured=True, guesses=True)
                 counts["files"] += 1
                 counts.update(f"{file.parent.name}: {note[:30]}" for note in set(planes.rasters()[0].page.notes))
     return dict(counts)

@@ -18,14 +18,14 @@ from torch import nn
 from ttc_tools.bundles.file import read_bundle, write_bundle
 from ttc_tools.bundles.steps import with_steps
 from ttc_tools.cli.tuning import keep_freed_memory
-from ttc_tools.ops.filters import priming_noise, resize, smoothed
+from ttc_tools.ops.filters import priming_noise, resize, wide_blur
 from ttc_tools.runtime.precision import has_bfloat16_units
 from ttc_tools.tasks.translate.applying import Applier
 from ttc_tools.tasks.translate.palette import Palette
-from ttc_tools.tasks.translate.widening import widened
-from ttc_tools.training.corpus import Cutting, load_corpus
+from ttc_tools.tasks.translate.widening import augment_colours
+from ttc_tools.training.corpus import PatchSampling, load_corpus
 from ttc_tools.training.optimiser import Optimiser
-from ttc_tools.training.pools import choose, crops, half_mirrored
+from ttc_tools.training.pools import random_crops, random_flip, random_patches
 
 BATCH, CROP, RATE = 4, 96, 3e-3
 WIDENED = 0.2  # of the photos
@@ -43,13 +43,15 @@ keep_freed_memory()
 torch.manual_seed(0)
 
 photos, paintings = (
-    load_corpus(folder, Cutting(128, 128, 2**26, 1e9, 256), 0, print).patches
+    load_corpus(folder, PatchSampling(128, 128, 2**26, 1e9, 256), 0, print).patches
     for folder in (options.photos, options.paintings)
 )
 manifest, tensors = with_steps(*read_bundle(options.bundle), options.steps)
-stack = Applier.holding(manifest, tensors).stack
+stack = Applier.from_bundle(manifest, tensors).stack
 stack.add_module("palette", Palette())
-stack.palette.fit(torch.cat([choose(photos, 400), widened(choose(photos, 100))]), paintings, gentle=True)
+stack.palette.fit(
+    torch.cat([random_patches(photos, 400), augment_colours(random_patches(photos, 100))]), paintings, gentle=True
+)
 average = copy.deepcopy(stack).requires_grad_(False)
 stack.critics.requires_grad_()
 
@@ -58,7 +60,7 @@ backbone.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
 def some(patches, count=BATCH):
-    return half_mirrored(crops({"x": patches}, count, (CROP, CROP))["x"])
+    return random_flip(random_crops({"x": patches}, count, (CROP, CROP))["x"])
 
 
 def seen(x, side=CROP):
@@ -91,7 +93,7 @@ if checkpoint.exists():
 saved = time.monotonic()
 for iteration in range(first, options.iterations):
     x = some(photos)
-    x = stack.palette(widened(x).where(torch.rand(BATCH, 1, 1, 1) < WIDENED, x))
+    x = stack.palette(augment_colours(x).where(torch.rand(BATCH, 1, 1, 1) < WIDENED, x))
     y = stack.push(x + priming_noise(x, manifest.priming))
     side = int(torch.randint(CROP - 4, CROP + 16, ()))  # at one scale, it would learn the network's grid
     made, real = features(y, side), features(some(paintings), side)
@@ -99,7 +101,7 @@ for iteration in range(first, options.iterations):
     for head, a, b in zip(heads, made, real, strict=True):
         (F.relu(1 + head(a.detach())).mean() + F.relu(1 - head(b)).mean()).backward()
     theirs.step()
-    change, broad = y - x, smoothed(y - x, 8)
+    change, broad = y - x, wide_blur(y - x, 8)
     held = options.hold * change.square().mean() + 10 * broad.square().mean() + 60 * broad.var(1).mean()
     # Stripes of colour, and patterns on the critics' grid, fool the discriminators and no eye.
     on_grid = F.pixel_unshuffle(change - broad, 8).mean((0, 2, 3))

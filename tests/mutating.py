@@ -87,10 +87,12 @@ def take_through(path, target, strip):
     options = {"strip": strip, "overwrite": True, "max_megapixels": 500}
     try:
         if is_video_name(path):
-            rewrite_video(path, target, lambda pages: (p.holding(~p.pixels) for p in pages), lambda _: None, **options)
+            rewrite_video(
+                path, target, lambda pages: (p.with_pixels(~p.pixels) for p in pages), lambda _: None, **options
+            )
         else:
             picture = read_picture(path)
-            picture.pages = [page.holding(page.pixels[:, ::-1].copy()) for page in picture.pages]
+            picture.pages = [page.with_pixels(page.pixels[:, ::-1].copy()) for page in picture.pages]
             write_picture(target, picture.without_metadata() if strip else picture, picture.format)
     except TtcError as error:
         assert "\n" not in str(error)

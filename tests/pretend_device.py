@@ -198,7 +198,7 @@ def pretending(kind):
         "torch.backends.mps.is_available": lambda: kind == "mps",
         "torch.cuda.CUDAGraph": _Graph,
         "torch.cuda.graph": capture,
-        "ttc_tools.runtime.devices._cuda_problem": lambda index: None,
+        "ttc_tools.runtime.devices._find_cuda_problem": lambda index: None,
         "ttc_tools.training.pools._CAPACITY": {},  # A GPU's pools would take the CPU minutes to fill.
         "ttc_tools.batch.workers.count_workers": lambda *_: 1,
     }

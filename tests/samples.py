@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from skimage import data
 
-from ttc_tools.bundles.file import sealed
+from ttc_tools.bundles.file import seal
 from ttc_tools.bundles.manifest import Architecture, Layer, Manifest
 from ttc_tools.model import Model
 from ttc_tools.training.events import Observer
@@ -56,7 +56,7 @@ def random_model(architecture=RESTORER, task="denoise", steps=3, **fields):
     )
     chance = np.random.default_rng(0)
     tensors = {name: chance.normal(0, 0.1, shape).astype(np.float16) for name, shape in manifest.shapes().items()}
-    return Model(sealed(manifest, tensors), tensors, "cpu")
+    return Model(seal(manifest, tensors), tensors, "cpu")
 
 
 def same_weights(first, second):

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writing files so that they appear whole or not at all."""
 
 import os
 import secrets
@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 
 Location = str | os.PathLike[str]
 
@@ -40,7 +40,7 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise TtcError(f"cannot write {path}: {reason(error)}") from error
+        raise TtcError(f"cannot write {path}: {describe_error(error)}") from error
 
 
 def _claim(path: Path) -> None:
@@ -75,7 +75,10 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def scratch_beside(path: Path) -> Iterator[BinaryIO]:
-    """A file that is gone afterwards. The system's own folder for such files may be in memory."""
+    """Yield an open, private file in the folder of `path`, and remove it afterwards.
+
+    The system's own folder for temporary files may be in memory, and so too small.
+    """
     with _writing(path), _draft_in(path.parent) as scratch:
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch(0o600)

@@ -1,4 +1,4 @@
-"""The error type for all that a user can fix."""
+"""The error type for everything that a user can put right, and helpers that word its messages."""
 
 from importlib import import_module
 
@@ -9,8 +9,8 @@ class TtcError(Exception):
     """A problem with the user's files, settings or machine. Its message is one line that names the cause."""
 
 
-def reason(error: BaseException) -> str:
-    """A library's error as part of one line."""
+def describe_error(error: BaseException) -> str:
+    """Return a library's error as a phrase on one line, to be put into a message."""
     if isinstance(error, MemoryError):
         return "out of memory"
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
@@ -26,4 +26,5 @@ def require(module: str, packages: str, purpose: str) -> None:
 
 
 def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Raise TtcError, naming the `extra` of ttc-tools to install, if an optional module cannot be imported."""
     require(module, f'"ttc-tools[{extra}]"', purpose)

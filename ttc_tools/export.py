@@ -1,4 +1,4 @@
-"""A bundle as an ONNX graph."""
+"""Exporting a bundle as an ONNX graph."""
 
 import io
 import warnings
@@ -15,6 +15,10 @@ _OPSET = 20  # the first to sample a table of three dimensions, as a palette is
 
 
 def write_onnx(path: Path, applier: Applier, steps: int) -> None:
+    """Write the first `steps` of a bundle as one graph for NCHW floats of any size, in place of any file at `path`.
+
+    Raises TtcError if this kind of bundle cannot be exported.
+    """
     require_extra("onnx", "onnx", "exporting")
     graph: Any = applier.graph(steps)
     if applier.manifest.architecture.size:

@@ -1,4 +1,4 @@
-"""The object that users hold. It hands each image over to its task."""
+"""`Model`, the object that users hold. It hands each image over to its bundle's task."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,11 +18,11 @@ from ttc_tools.bundles.names import locate
 from ttc_tools.images.colour import from_srgb, to_srgb
 from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
-from ttc_tools.planes.arrays import GivenImage
-from ttc_tools.planes.counts import in_own_type
+from ttc_tools.planes.arrays import ArrayInput
+from ttc_tools.planes.counts import round_to_own_type
 from ttc_tools.planes.raster import Raster
 from ttc_tools.runtime.devices import explaining_memory, pick_device
-from ttc_tools.runtime.precision import automatic, precision
+from ttc_tools.runtime.precision import choose_mode, precision
 from ttc_tools.tasks import task_named
 from ttc_tools.tasks.options import Options, check_range
 
@@ -34,7 +34,7 @@ class Model:
 
     def __init__(self, manifest: Manifest, tensors: Tensors, device: str | torch.device = "auto") -> None:
         self.manifest, self._tensors, self.kind = manifest, tensors, task_named(manifest.task)
-        self.applier = self.kind.applier.holding(manifest, tensors)
+        self.applier = self.kind.applier.from_bundle(manifest, tensors)
         self.stack = self.applier.stack
         self.to(device)
 
@@ -43,14 +43,17 @@ class Model:
 
     @property
     def task(self) -> str:
+        """This is what the bundle is for: "denoise", "translate" or "generate"."""
         return self.manifest.task
 
     @property
     def steps(self) -> int:
+        """This is the number of critics in the bundle."""
         return self.manifest.steps
 
     @property
     def device(self) -> torch.device:
+        """This is the device that the model computes on."""
         return self.stack.device
 
     def to(self, device: str | torch.device) -> Self:
@@ -73,110 +76,117 @@ class Model:
         Raises TtcError for a shape or an option that does not fit.
         """
         chosen = self.read_options({"steps": steps} | options)
-        return self._as_given(image, axes, [self.count_steps(steps)], chosen)[0]
+        return self._apply_to_image(image, axes, [self.count_steps(steps)], chosen)[0]
 
     def trajectory(
         self, image: Pixels, steps: int | None = None, *, axes: str | None = None, **options: Any
     ) -> list[Pixels]:
-        """The image after each step, as `apply` would give it."""
+        """Return a list of the image after each step, as `apply` would give it for that many."""
         chosen = self.read_options({"steps": steps} | options)
-        return self._as_given(image, axes, range(1, self.count_steps(steps) + 1), chosen)
+        return self._apply_to_image(image, axes, range(1, self.count_steps(steps) + 1), chosen)
 
     def sample(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
-        """Generated NCHW images on the CPU, nominally 0 to 1. Image i depends only on the seed and i."""
+        """Return `count` generated NCHW images on the CPU, nominally 0 to 1. Image i depends only on the seed and i."""
         return self.sample_trajectory(count, [self.count_steps(steps)], seed)[0]
 
     def sample_trajectory(self, count: int, stops: Sequence[int], seed: int = 0) -> Tensor:
-        """The same samples after each number of steps in `stops`, as (stops, N, C, H, W)."""
+        """Return the same samples after each number of steps in `stops`, as (stops, N, C, H, W)."""
         with torch.no_grad(), precision(self.device):
             return self.applier.sample(count, stops, seed)
 
     def log_density(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
-        """The log-density, in nats, of each image that `sample` gives for these arguments, in its units."""
+        """Return the log-density, in nats, of each image that `sample` gives for these arguments, in its units."""
         with precision(self.device):
             return self.applier.log_density(count, self.count_steps(steps), seed)
 
     def count_steps(self, steps: int | None) -> int:
-        """How many steps are taken when so many are asked for."""
+        """Return how many steps are taken when so many are asked for. None asks for the bundle's recommendation."""
         if steps is None:
             return self.manifest.recommended_steps or self.steps
         check_range("steps", steps, 0, 10**9)
         return min(steps, self.steps)
 
     def read_options(self, given: dict[str, Any]) -> Options:
-        """Raises TtcError if this model cannot be applied to images so."""
+        """Return checked options from keyword arguments. Raises TtcError if this model cannot be applied with them."""
         options = self.kind.read_options(given)
         self.applier.check(options)
         return options
 
     def _precision(self, rasters: Sequence[Raster], options: Options) -> AbstractContextManager[None]:
-        if options.precision == "full" or not self.applier.tolerant:
+        if options.precision == "full" or not self.applier.allows_low_precision:
             return precision(self.device)
         pixels = min(raster.pixels[0, ..., 0].numel() for raster in rasters)
-        return precision(self.device, "mixed" if options.precision == "mixed" else automatic(self.device, pixels))
+        return precision(self.device, "mixed" if options.precision == "mixed" else choose_mode(self.device, pixels))
 
-    def _moved(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
-        """Each raster after each number of steps in `stops`, as floats where rounding would lose signal."""
+    def _apply_to_rasters(
+        self, rasters: Sequence[Raster], stops: Sequence[int], options: Options
+    ) -> list[list[Raster]]:
+        """Return each raster after each number of steps in `stops`, as floats where rounding would lose signal."""
         moving = sorted({stop for stop in stops if stop > 0 and options.strength > 0})
         with torch.no_grad(), self._precision(rasters, options), explaining_memory(self.device):
-            rasters = [raster.sent_to(self.device) for raster in rasters]
+            rasters = [raster.to_device(self.device) for raster in rasters]
             results = self.applier.apply(rasters, moving, options) if moving else [[] for _ in rasters]
         return [
             [each[moving.index(stop)] if stop in moving else replace(old, pixels=old.pixels.clone()) for stop in stops]
             for old, each in zip(rasters, results, strict=True)
         ]
 
-    def _standard(self, page: Page) -> Raster:
-        """In the colours that the task works in."""
-        return Raster.of(to_srgb(page) if self.applier.needs_srgb(page) else page)
+    def _to_working_colours(self, page: Page) -> Raster:
+        """Return a page as a raster in the colours that the task works in."""
+        return Raster.from_page(to_srgb(page) if self.applier.needs_srgb(page) else page)
 
     def render_all(
         self, pages: Sequence[Page], stops: Sequence[int], options: Options, unrounded: Callable[[Page], bool] | None
     ) -> list[list[Page]]:
-        """Each page after each number of steps in `stops`. Small planes of one shape are batched.
+        """Return each page after each number of steps in `stops`. Small planes of one shape are batched.
 
-        With a test for it, results are floats for the pages that pass, and wherever rounding would lose signal.
+        If `unrounded` is given, results are floats for the pages that it is true of, and wherever rounding would lose
+        signal. Otherwise they have their pages' types.
         """
-        rasters = [replace(self._standard(page), unrounded=bool(unrounded and unrounded(page))) for page in pages]
+        rasters = [
+            replace(self._to_working_colours(page), unrounded=bool(unrounded and unrounded(page))) for page in pages
+        ]
         return [
-            [from_srgb(page, old.page, (new if unrounded else in_own_type(new)).as_page()) for new in path]
-            for page, old, path in zip(pages, rasters, self._moved(rasters, stops, options), strict=True)
+            [from_srgb(page, old.page, (new if unrounded else round_to_own_type(new)).as_page()) for new in path]
+            for page, old, path in zip(pages, rasters, self._apply_to_rasters(rasters, stops, options), strict=True)
         ]
 
     def render(self, page: Page, stops: Sequence[int], options: Options) -> list[Page]:
+        """Return a page after each number of steps in `stops`, in its own type."""
         return self.render_all([page], stops, options, None)[0]
 
     def export(self, path: str | os.PathLike[str], steps: int | None = None) -> None:
         """Write one ONNX graph for any height and width, in place of any file of that name. It needs the onnx extra."""
         from ttc_tools.export import write_onnx
 
-        write_onnx(Path(path), self.kind.applier.holding(self.manifest, self._tensors), self.count_steps(steps))
+        write_onnx(Path(path), self.kind.applier.from_bundle(self.manifest, self._tensors), self.count_steps(steps))
 
     def seeded_noise(self, height: int, width: int, seed: int = 0) -> np.ndarray:
-        """The second input of an exported style, for an image of this size: what `apply` draws from `seed`."""
+        """Return the second input of an exported style for an image of this size: what `apply` draws from `seed`."""
         return self.applier.seeded_noise(height, width, seed).numpy()
 
     def noise_map(self, image: Pixels, axes: str | None = None) -> np.ndarray | Tensor:
-        """The estimated deviation of the noise at each pixel, in the image's units, as float32.
+        """Return the estimated deviation of the noise at each pixel, in the image's units, as float32.
 
         It has the image's shape without its colours, and is a tensor if the image is one.
         """
-        options, given = self.read_options({}), GivenImage(image, axes)
-        return given.maps([self._noise(raster, options) for raster in given.rasters])
+        options, given = self.read_options({}), ArrayInput(image, axes)
+        return given.restore_maps([self._noise(raster, options) for raster in given.rasters])
 
     def render_noise(self, page: Page, options: Options) -> Page:
-        return self._noise(self._standard(page), options).as_page()
+        """Return a page of floats that holds the deviation of a page's noise at each pixel."""
+        return self._noise(self._to_working_colours(page), options).as_page()
 
     def _noise(self, raster: Raster, options: Options) -> Raster:
         with torch.no_grad(), self._precision([raster], options), explaining_memory(self.device):
-            return self.applier.noise_map(raster.sent_to(self.device), options)
+            return self.applier.noise_map(raster.to_device(self.device), options)
 
-    def _as_given(self, image: Pixels, axes: str | None, stops: Sequence[int], options: Options) -> list[Pixels]:
+    def _apply_to_image(self, image: Pixels, axes: str | None, stops: Sequence[int], options: Options) -> list[Pixels]:
         if isinstance(image, Image.Image) and axes is None:  # which may have a colour profile
             return [pil_like(image, page) for page in self.render(page_of(image), stops, options)]
-        given = GivenImage(image, axes)
-        by_stop = zip(*self._moved(given.rasters, stops, options), strict=True)
-        return [given.like([in_own_type(raster) for raster in rasters]) for rasters in by_stop]
+        given = ArrayInput(image, axes)
+        by_stop = zip(*self._apply_to_rasters(given.rasters, stops, options), strict=True)
+        return [given.restore([round_to_own_type(raster) for raster in rasters]) for rasters in by_stop]
 
 
 def load(bundle: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:

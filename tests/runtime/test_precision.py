@@ -103,7 +103,7 @@ def test_small_images_are_batched_and_come_out_as_they_do_alone(name, monkeypatc
 
 
 def test_threads_that_feed_a_device_give_each_file_its_own_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "is_fed", lambda _: True)
+    monkeypatch.setattr(workers, "leaves_cores_free", lambda _: True)
     model, images = random_model(TRANSLATOR, "translate"), list(pieces(9, 48))
     Image.fromarray(np.full((48, 48), 900, np.float32)).save(folder(tmp_path / "in", images) / "4a.tif")
     with pytest.raises(BatchError, match=r"1 of 10 files failed.*4a\.tif"):

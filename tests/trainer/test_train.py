@@ -55,7 +55,7 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
 
 
 def test_a_denoiser_that_does_harm_is_not_saved(folders, tmp_path, monkeypatch):
-    monkeypatch.setattr(sure, "denoised", lambda stack, patches: patches * 0.3)
+    monkeypatch.setattr(sure, "denoise_patches", lambda stack, patches: patches * 0.3)
     with pytest.raises(TtcError, match=r"no bundle was written.*worse"):
         ttc_tools.train(
             target=folders.clean,

@@ -13,7 +13,7 @@ from ttc_tools.training.events import Observer
 
 def test_a_pause_does_not_use_up_the_budget(monkeypatch):
     now, stopwatch = SimpleNamespace(seconds=100.0), timing.Stopwatch()
-    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    monkeypatch.setattr(timing, "monotonic", lambda: now.seconds)
     monkeypatch.setattr(stopwatch, "_thread", SimpleNamespace(is_alive=lambda: True))
     monkeypatch.setattr(clock, "STOPWATCH", stopwatch)
     settings, position = (

@@ -9,13 +9,14 @@ import torch
 from samples import Notes
 
 from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.runtime.stopwatch import STOPWATCH
 from ttc_tools.tasks.recipe import paper_critic
 from ttc_tools.training import pools, ttc
 from ttc_tools.training.checkpoint import Position
 from ttc_tools.training.corpus import Corpus
-from ttc_tools.training.fitting import Sides, critic_stages
-from ttc_tools.training.pools import Pool, choose, renewed_by
-from ttc_tools.training.presets import resolve
+from ttc_tools.training.fitting import Distributions, critic_stages
+from ttc_tools.training.pools import Pool, random_patches, renewed_by
+from ttc_tools.training.presets import resolve_settings
 from ttc_tools.training.run import Run
 from ttc_tools.transport.density import log_density
 from ttc_tools.transport.stack import Stack, new_critic
@@ -30,10 +31,10 @@ def small_pools(monkeypatch):
 
 def prepared(source, target, form=PLANE, **given):
     def draw(count, held_out):
-        return {"x": torch.randn(count, 2, 1, 1) if source is None else choose(source[..., None, None], count)}
+        return {"x": torch.randn(count, 2, 1, 1) if source is None else random_patches(source[..., None, None], count)}
 
-    run = Run(Stack(form), resolve("generate", {"batch_size": 256} | given), Position({}), {}, Notes())
-    return run, critic_stages(run, Sides(draw, Corpus(*[target[..., None, None]] * 2), (1, 1)))
+    run = Run(Stack(form), resolve_settings("generate", {"batch_size": 256} | given), Position({}), {}, Notes())
+    return run, critic_stages(run, Distributions(draw, Corpus(*[target[..., None, None]] * 2), (1, 1)))
 
 
 def transported(source, target, steps, fraction, **given):
@@ -56,6 +57,7 @@ def test_a_first_critic_that_ran_out_of_time_gets_more(monkeypatch):
     torch.manual_seed(0)
     run, stages = prepared(torch.randn(9000, 2) + 3, torch.randn(9000, 2), steps=30, minutes=0.3, step_fraction=0.01)
     monkeypatch.setattr(time, "monotonic", itertools.count(step=0.015).__next__)  # a slow machine
+    monkeypatch.setattr(STOPWATCH, "worked_since", lambda started: time.monotonic() - started)
     run.complete(stages, 0, None)
     assert run.position.w1[0] == pytest.approx(3, rel=0.25)
     assert not run.observer

@@ -7,7 +7,7 @@ import ttc_tools
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.stack import new_critic
-from ttc_tools.transport.tiling import blended
+from ttc_tools.transport.tiling import apply_blended
 
 SHARPENER = Architecture(1, (Layer(8, 6, 2, True), Layer(8, 3, 2), Layer(8, 2, 2, True)), keeps_mean=True)
 
@@ -63,4 +63,4 @@ def test_tiled_equals_untiled_at_the_full_step_count(name):
 
 def test_blended_tiles_weigh_every_pixel_once():
     x = torch.rand(1, 3, 37, 11)
-    torch.testing.assert_close(blended(lambda tile: 2 * tile, x, (16, 16)), 2 * x)
+    torch.testing.assert_close(apply_blended(lambda tile: 2 * tile, x, (16, 16)), 2 * x)

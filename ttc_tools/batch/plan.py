@@ -1,4 +1,4 @@
-"""From the files and folders that were named to each input's output."""
+"""Deciding each input's output, from the files and folders that were named."""
 
 import os
 import unicodedata
@@ -11,7 +11,7 @@ from ttc_tools.atomic import Location
 from ttc_tools.batch import record
 from ttc_tools.digests import digest
 from ttc_tools.errors import TtcError
-from ttc_tools.images.depth import holds
+from ttc_tools.images.depth import format_holds
 from ttc_tools.images.files import format_of
 from ttc_tools.images.folders import (
     FORMATS,
@@ -26,7 +26,7 @@ from ttc_tools.images.folders import (
 
 
 def _identity(path: Path) -> str:
-    """Equal for two names that any common file system takes for one file."""
+    """Return a key that is equal for any two names that a common file system takes for one file."""
     return unicodedata.normalize("NFC", os.path.realpath(path)).casefold()
 
 
@@ -36,6 +36,8 @@ def _absolute(path: Path) -> str:
 
 @dataclass
 class Plan:
+    """Holds the inputs of a batch, each with its output."""
+
     suffix: str  # that an output beside its input gets, such as _denoised
     depth: str | None = None
     pairs: dict[str, tuple[Path, Path]] = field(default_factory=dict)  # input and output, by the input's absolute name
@@ -43,15 +45,15 @@ class Plan:
     named_outputs: set[Path] = field(default_factory=set)  # inputs given by name that are other inputs' outputs
     _stems: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
 
-    def renamed(self, file: Path) -> Path:
-        """As a TIFF, if its own format cannot be written or cannot hold the depth."""
+    def writable_name(self, file: Path) -> Path:
+        """Return a file's name, or a TIFF's if its own format cannot be written or cannot hold the depth."""
         suffix = suffix_of(file)
-        if suffix not in ONLY_READ and holds(FORMATS.get(suffix, "TIFF"), self.depth):
+        if suffix not in ONLY_READ and format_holds(FORMATS.get(suffix, "TIFF"), self.depth):
             return file
         # A shot is often there as RAW, JPEG and TIFF.
         alike = {suffix_of(other) for other in self._namesakes(file.parent).get(file.stem.casefold(), ())}
         shared = any(
-            other in ONLY_READ or FORMATS.get(other) == "TIFF" or not holds(FORMATS[other], self.depth)
+            other in ONLY_READ or FORMATS.get(other) == "TIFF" or not format_holds(FORMATS[other], self.depth)
             for other in alike - {suffix}
         )
         return file.with_name(f"{file.stem}{f'_{suffix[1:]}' * shared}.tif")
@@ -63,29 +65,34 @@ class Plan:
                 self._stems[folder].setdefault(file.stem.casefold(), []).append(file)
         return self._stems[folder]
 
-    def beside(self, file: Path) -> Path:
-        stem, ending = split_name(self.renamed(file))
+    def output_beside(self, file: Path) -> Path:
+        """Return the output for a file when no other place is given, such as `a_denoised.jpg` for `a.jpg`."""
+        stem, ending = split_name(self.writable_name(file))
         return file.with_name(f"{stem}{self.suffix}{ending}")
 
     def output_of(self, file: Path, name: str) -> str:
-        """The output of the file `name` beside the input `file`, relative to that input's own output.
+        """Return the output of the file `name` beside the input `file`, relative to that input's own output.
 
         If that file is not in this batch, it is where a like command would put it.
         """
         other, folder = file.parent / name, self.pairs[_absolute(file)][1].parent
         if _absolute(other) in self.pairs:
             return Path(os.path.relpath(self.pairs[_absolute(other)][1], folder)).as_posix()
-        return self.beside(Path(name)).as_posix() if folder.resolve() == file.parent.resolve() else name
+        return self.output_beside(Path(name)).as_posix() if folder.resolve() == file.parent.resolve() else name
 
     def mark(self, output: Path) -> str:
-        """For the record: a batch of this kind wrote a file in this place."""
+        """Return the hash by which the record says that a batch of this kind wrote a file in this place."""
         return digest(self.suffix, _identity(output))
 
     def _drop_earlier_outputs(self, given: list[Path], writes_beside: bool) -> None:
-        """A walk meets them beside their inputs, and in output folders. Only their names make them worth hashing."""
+        """Leave out inputs that are earlier runs' outputs, which a walk meets beside their inputs and in output
+        folders.
+
+        Only files with likely names are hashed.
+        """
         made = {_absolute(target) for _, target in self.pairs.values()} if writes_beside else set()
-        names = Counter(self.renamed(file).name for file, _ in self.pairs.values())
-        followers = {_absolute(self.beside(file)) for file, _ in self.pairs.values()}
+        names = Counter(self.writable_name(file).name for file, _ in self.pairs.values())
+        followers = {_absolute(self.output_beside(file)) for file, _ in self.pairs.values()}
 
         def is_output(name: str, file: Path) -> bool:
             if name in made or file in given:
@@ -114,12 +121,15 @@ def _check_named(file: Path, out: Path, depth: str | None) -> None:
     if is_video_name(file):
         if not is_video_name(out):
             raise TtcError(f"cannot write a video as {out}: use one of {', '.join(VIDEOS)}")
-    elif not holds(format_of(out), depth):
+    elif not format_holds(format_of(out), depth):
         raise TtcError(f"{format_of(out)} cannot hold a depth of {depth}; write a TIFF")
 
 
 def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str, depth: str | None = None) -> Plan:
-    """Raises TtcError if two inputs would land on one output."""
+    """Return the plan for these files and folders. `output` is a file, a folder to mirror into, or None.
+
+    Raises TtcError if two inputs would land on one output.
+    """
     given, plan = [Path(name) for name in inputs], Plan(suffix, depth)
     out = None if output is None else Path(output)
     single = len(given) == 1 and not given[0].is_dir()
@@ -135,13 +145,13 @@ def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str, 
         within = out is not None and is_folder and root.resolve() in out.resolve().parents
         for file in find_images(root, plan.passed_over, or_videos=True) if is_folder else [root]:
             if out is None:
-                target = plan.beside(file)
+                target = plan.output_beside(file)
             elif within and out.resolve() in file.resolve().parents:
                 continue
             else:
                 # Several folders keep their own names, or their files could collide.
                 base = root.resolve().name if len(given) > 1 else ""
-                named = plan.renamed(file)
+                named = plan.writable_name(file)
                 target = out / base / named.relative_to(root) if is_folder else out / named.name
             plan.pairs.setdefault(_absolute(file), (file, target))
     plan._drop_earlier_outputs(given, writes_beside=out is None)

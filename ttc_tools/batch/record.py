@@ -1,4 +1,4 @@
-"""Which outputs ttc made, and how: hashes in the user's cache, so that users' folders stay clean."""
+"""The record of which outputs ttc made, and how. It is hashes in the user's cache, so that their folders stay clean."""
 
 import os
 import time
@@ -18,7 +18,7 @@ def _folder() -> Path:
 
 
 def marks_of(output: Path) -> list[str]:
-    """What was noted of a file with exactly these bytes."""
+    """Return the hashes that were recorded for a file with exactly these bytes."""
     with suppress(OSError):
         entry = _folder() / file_digest(output)
         marks = entry.read_text("ascii", "replace").split()
@@ -28,7 +28,8 @@ def marks_of(output: Path) -> list[str]:
     return []
 
 
-def note(output: Path, *marks: str) -> None:
+def add_marks(output: Path, *marks: str) -> None:
+    """Record hashes for the file that is now at `output`."""
     with suppress(OSError):  # without it the next run reports a conflict, which loses nothing
         _folder().mkdir(parents=True, exist_ok=True)
         entry = _folder() / file_digest(output)
@@ -38,7 +39,7 @@ def note(output: Path, *marks: str) -> None:
 
 
 def prune() -> None:
-    """Forget what has not been asked after for half a year, and all but the newest of a great many. Once a day."""
+    """Forget what has not been asked for in half a year, and all but the newest of a great many. It acts once a day."""
     stamp, now = _folder().with_name("outputs-pruned"), time.time()
     with suppress(OSError):
         if stamp.exists() and now - stamp.stat().st_mtime < _DAY:

@@ -1,4 +1,4 @@
-"""Files to files: skipping what is done, and going on past failures."""
+"""Processing each file of a plan: skipping what is done, and going on past failures."""
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -15,10 +15,10 @@ from ttc_tools.batch import record, workers
 from ttc_tools.batch.plan import Plan, make_plan
 from ttc_tools.batch.rendering import Renderer
 from ttc_tools.digests import digest, file_digest
-from ttc_tools.errors import TtcError, reason, require_extra
+from ttc_tools.errors import TtcError, describe_error, require_extra
 from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.axes import check_axes, with_own_axes
-from ttc_tools.images.depth import checked_depth, holds
+from ttc_tools.images.depth import format_holds, parse_depth
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import ONLY_READ, is_video_name, suffix_of
 from ttc_tools.images.picture import Page, Picture
@@ -32,7 +32,10 @@ Written = tuple[list[str], tuple[float, ...]]  # notes, and each plane's noise
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one input. `messages` give the cause of a failure or a skip, or what the output could not keep."""
+    """Says what became of one input.
+
+    `messages` give the cause of a failure or a skip, or what the output could not keep.
+    """
 
     input: Path
     output: Path
@@ -42,7 +45,7 @@ class Outcome:
 
 
 class Outcomes(list[Outcome]):
-    """One for each input. `passed_over` has the images in its folders that are of kinds that ttc does not read."""
+    """Lists an outcome for each input. `passed_over` has the files in its folders that ttc did not take."""
 
     def __init__(self, outcomes: Iterable[Outcome], passed_over: list[Path]) -> None:
         super().__init__(outcomes)
@@ -65,7 +68,7 @@ def _size(path: Path) -> int:
 
 @dataclass(frozen=True)
 class Extras:
-    """Further files to write about a single input."""
+    """Names further files to write about a single input."""
 
     residual: Path | None = None
     noise_map: Path | None = None
@@ -75,7 +78,7 @@ class Extras:
 
 @dataclass
 class Batch:
-    """One way of processing files."""
+    """Processes files with one model and one set of options."""
 
     model: Model
     options: Options
@@ -94,15 +97,15 @@ class Batch:
         self._renderer = Renderer(self.model, self.options, self.depth, self.axes)
 
     @property
-    def _recipe(self) -> str:
-        """All that decides an output but its input."""
+    def _settings_digest(self) -> str:
+        """This is a hash of everything that decides an output, but for its input."""
         options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
         return digest(
             __version__, self.model.manifest.sha256, options, bool(self.strip_metadata), self.depth, self.axes
         )
 
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
-        """Raises TtcError if something else is in the output's place, or it cannot be written."""
+        """Return whether the output of this `work` exists. Raises TtcError if something else is in its place."""
         if target.is_file() and not self.overwrite:
             if target.samefile(file):
                 raise TtcError(f"{file} would be replaced by its own output; use --overwrite if that is meant")
@@ -118,19 +121,21 @@ class Batch:
         if self.extras.residual:
             figures.write_residual(self.extras.residual, picture, replace(picture, pages=results))
         if self.extras.noise_map:
-            maps = [self.model.render_noise(page, self.options) for page in self._renderer.named(picture.pages)]
+            maps = [
+                self.model.render_noise(page, self.options) for page in self._renderer.with_user_axes(picture.pages)
+            ]
             figures.write_noise_map(self.extras.noise_map, picture, maps)
         if self.extras.sheet or self.extras.animation:
-            page = self.model.applier.excerpt(self._renderer.named(picture.pages)[0])
+            page = self.model.applier.excerpt(self._renderer.with_user_axes(picture.pages)[0])
             steps = self.model.render(page, range(self.model.count_steps(self.options.steps) + 1), self.options)
             steps = [with_own_axes(step, picture.pages[0]) for step in steps]
-            figures.write_steps([figures.displayable(step) for step in steps], self.extras.sheet, self.extras.animation)
+            figures.write_steps([figures.to_display(step) for step in steps], self.extras.sheet, self.extras.animation)
 
     def _refuse_extras(self, what: str) -> None:
         if self.extras != Extras():
             raise TtcError(f"residuals, maps and sheets are not made of {what}")
 
-    def _video(self, file: Path, target: Path) -> Written:
+    def _process_video(self, file: Path, target: Path) -> Written:
         def change(frames: Iterator[Page]) -> Iterator[Page]:
             for page in self._renderer.frames(frames):
                 noise.extend(page.noise)
@@ -156,44 +161,48 @@ class Batch:
             )
         return [*guesses, *notes], tuple(noise)
 
-    def _image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
+    def _process_image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
         picture = read_picture(file, self.max_megapixels, lazy=True)
         # A file that is misnamed, or has no extension, stays what it is.
         stays = suffix_of(target) == suffix_of(file) and picture.format not in ONLY_READ.values()
         name = picture.format if stays else format_of(target)
         with ExitStack() as stack:
             with _naming(file):
-                if not holds(name, self.depth):
+                if not format_holds(name, self.depth):
                     raise TtcError(f"{name} cannot hold a depth of {self.depth}; write a TIFF")
                 if picture.is_lazy:
                     self._refuse_extras("stacks that are too large to hold")
-                    if not holds(name, "float"):
+                    if not format_holds(name, "float"):
                         raise TtcError(f"{name} cannot hold these frames; write a TIFF")
                     spool = stack.enter_context(scratch_beside(target))
-                    result = self._renderer.streamed(picture, name, spool, self.on_progress)
+                    result = self._renderer.render_streamed(picture, name, spool, self.on_progress)
                 else:
                     pages = self._renderer.pages(picture, name)
                     self._write_extras(picture, pages)
-                    result = self._renderer.finished(picture, pages)
+                    result = self._renderer.finish(picture, pages)
                     del pages
             del picture  # a large one would stay in memory while the result is encoded
             if done:
                 return [], ()
             result = result.without_metadata() if self.strip_metadata else result
-            notes = write_picture(target, result, name, partial(plan.output_of, file), self._recipe, self.overwrite)
+            notes = write_picture(
+                target, result, name, partial(plan.output_of, file), self._settings_digest, self.overwrite
+            )
         return notes, tuple(each for page in result.main_pages for each in page.noise)
 
     def _process(self, plan: Plan, file: Path, target: Path) -> Outcome:
         if file in plan.named_outputs:
             return Outcome(file, target, "skipped", (IS_OUTPUT,))
-        work = digest(self._recipe, file_digest(file))
+        work = digest(self._settings_digest, file_digest(file))
         done = self._is_done(file, target, work)
         if done and self.extras == Extras():
             return Outcome(file, target, "skipped", (ALREADY_DONE,))
-        notes, noise = self._video(file, target) if is_video_name(file) else self._image(plan, file, target, done)
+        notes, noise = (
+            self._process_video(file, target) if is_video_name(file) else self._process_image(plan, file, target, done)
+        )
         if done:
             return Outcome(file, target, "skipped", (ALREADY_DONE,))
-        record.note(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
+        record.add_marks(target, work, *([] if target.samefile(file) else [plan.mark(target)]))
         return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
 
     def _attempt(self, plan: Plan, pair: tuple[Path, Path]) -> Outcome:
@@ -204,17 +213,17 @@ class Batch:
         except MemoryError:
             return Outcome(*pair, "failed", (f"cannot process {pair[0]}: out of memory",))
         except OSError as error:
-            return Outcome(*pair, "failed", (f"cannot read {pair[0]}: {reason(error)}",))
+            return Outcome(*pair, "failed", (f"cannot read {pair[0]}: {describe_error(error)}",))
         except Exception as error:  # Whatever it is, the other files are not at fault.
-            cause = f"{type(error).__name__}: {reason(error)}".removesuffix(f": {type(error).__name__}")
+            cause = f"{type(error).__name__}: {describe_error(error)}".removesuffix(f": {type(error).__name__}")
             return Outcome(*pair, "failed", (f"cannot process {pair[0]}: unexpected {cause}",))
 
     def run(self, plan: Plan, pairs: list[tuple[Path, Path]]) -> Generator[Outcome, None, None]:
-        """Outcomes for some of a plan's pairs, in their order."""
+        """Process some of a plan's pairs, several at a time where that pays, and yield their outcomes in order."""
         for _, run in groupby(pairs, lambda pair: _size(pair[0]) < workers.SMALL_BYTES):
             some = list(run)
             count = workers.count_workers(self.model.device, [_size(file) for file, _ in some])
-            yield from workers.side_by_side(partial(self._attempt, plan), some, count)
+            yield from workers.parallel_map(partial(self._attempt, plan), some, count)
         record.prune()
 
 
@@ -240,7 +249,7 @@ def process(
         overwrite,
         strip_metadata,
         max_megapixels,
-        depth=checked_depth(depth),
+        depth=parse_depth(depth),
         axes=axes,
     )
     plan = make_plan(
@@ -253,7 +262,7 @@ def process(
 
 
 class BatchError(TtcError):
-    """Some files failed. The rest were done."""
+    """Says that some files failed. The rest were done, and `outcomes` has them all."""
 
     def __init__(self, outcomes: Outcomes) -> None:
         failures = [outcome for outcome in outcomes if outcome.status == "failed"]

@@ -1,4 +1,4 @@
-"""Clips, and stacks that are too large to hold: a few frames at a time, each with the neighbours that it needs."""
+"""Processing clips and very large stacks a few frames at a time, each with the neighbours that it needs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -7,23 +7,23 @@ from typing import IO
 import numpy as np
 
 from ttc_tools.images import series
-from ttc_tools.images.picture import Page, Window, in_one
+from ttc_tools.images.picture import Page, Window, join_frames
 
 _WINDOW_BYTES = 2**26
 
 Render = Callable[[Page], Page]
 
 
-def by_windows(frames: Iterable[Page], reach: int, render: Render, is_video: bool = False) -> Iterator[Page]:
-    """Each frame's result, as it would be if all were rendered together. `reach` frames on each side help it."""
+def render_by_windows(frames: Iterable[Page], reach: int, render: Render, is_video: bool = False) -> Iterator[Page]:
+    """Yield each frame's result, as it would be if all were rendered together. `reach` frames on each side help it."""
     held: list[Page] = []
     window = Window(range(0), is_video)
 
     def results(wanted: range) -> Iterator[Page]:
-        result = render(replace(in_one(held), window=replace(window, wanted=wanted)))
+        result = render(replace(join_frames(held), window=replace(window, wanted=wanted)))
         for index in wanted:
-            told = result if index == wanted.start else replace(result, notes=(), noise=())
-            yield replace(told.holding(result.pixels[index : index + 1]), window=None)
+            own = result if index == wanted.start else replace(result, notes=(), noise=())
+            yield replace(own.with_pixels(result.pixels[index : index + 1]), window=None)
 
     start = 0
     for frame in frames:
@@ -37,16 +37,19 @@ def by_windows(frames: Iterable[Page], reach: int, render: Render, is_video: boo
         yield from results(range(start, len(held)))
 
 
-def spooled(page: Page, reach: int, render: Render, spool: IO[bytes], done: Callable[[float], None]) -> Page:
-    """The result for a lazy page, held in `spool`: its frames are made along time or depth, not in the file's order."""
+def render_to_spool(page: Page, reach: int, render: Render, spool: IO[bytes], done: Callable[[float], None]) -> Page:
+    """Return the result for a lazy page, as a lazy page that reads from the file `spool`.
+
+    It must be stored because its frames are made along time or depth, and not in the order that they are written.
+    """
     assert page.load is not None
     offsets, kinds, notes, noise = dict[int, int](), dict[np.dtype, Page](), dict[str, None](), list[float]()
     for frames in page.channels():
-        for run in series.runs(page.axes, frames, unnamed=True) if reach else [frames]:
-            for index, result in zip(run, by_windows(map(page.frame, run), reach, render), strict=True):
+        for run in series.split_runs(page.axes, frames, unnamed=True) if reach else [frames]:
+            for index, result in zip(run, render_by_windows(map(page.frame, run), reach, render), strict=True):
                 offsets[index] = spool.tell()
                 np.save(spool, result.pixels)
-                kinds[result.pixels.dtype] = result.holding(result.pixels[:, :0].copy())
+                kinds[result.pixels.dtype] = result.with_pixels(result.pixels[:, :0].copy())
                 notes, noise = notes | dict.fromkeys(result.notes), [*noise, *result.noise]
                 done(len(offsets) / len(page.pixels))
     dtype = max(kinds, key=lambda kind: kind.kind == "f")  # if any frame needs floats, all get them

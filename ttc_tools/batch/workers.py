@@ -1,4 +1,4 @@
-"""Several files at once, so that neither the cores nor a GPU wait while files are decoded and encoded."""
+"""Working on several files at once, so that neither the cores nor a GPU wait while files are decoded and encoded."""
 
 import functools
 import os
@@ -16,7 +16,7 @@ _MOST_FEEDERS, _FED_BYTES = 16, 1e8  # of files, which may be twenty times that 
 
 @functools.cache
 def _pool(threads: int, workers: int, process: int) -> ThreadPoolExecutor:
-    """`process` keeps a forked child from waiting on its parent's threads."""
+    """Return a pool whose workers share torch's `threads`. `process` keeps a forked child off its parent's pool."""
     ready = threading.Barrier(workers)
 
     def settle(_: int) -> None:
@@ -30,24 +30,27 @@ def _pool(threads: int, workers: int, process: int) -> ThreadPoolExecutor:
     return pool
 
 
-def is_fed(device: torch.device) -> bool:
-    """Whether the cores are free to code files while it computes."""
+def leaves_cores_free(device: torch.device) -> bool:
+    """Return whether the CPU's cores are free to decode and encode files while this device computes."""
     return device.type != "cpu"
 
 
 def count_workers(device: torch.device, sizes: Sequence[int]) -> int:
-    """For files of so many bytes. On the CPU a small file gets a core, and a large one uses them all itself."""
+    """Return how many files of these sizes, in bytes, to process at once.
+
+    On the CPU a small file gets a core, and a large one uses them all itself.
+    """
     threads = torch.get_num_threads()
-    if is_fed(device):
+    if leaves_cores_free(device):
         return max(min(threads + 2, _MOST_FEEDERS, int(_FED_BYTES // max(*sizes, 1))), 1) if len(sizes) > 1 else 1
     workers = min(threads, _MOST_WORKERS)
     return 1 if max(sizes) >= SMALL_BYTES or (len(sizes) % workers and len(sizes) < 3 * workers) else workers
 
 
-def side_by_side[Item, Result](
+def parallel_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Iterator[Result]:
-    """`map`, on so many threads."""
+    """Yield a function's result for each item, in order, computed on so many threads."""
     if workers == 1:
         return map(function, items)
     return _pool(torch.get_num_threads(), workers, os.getpid()).map(function, items)

@@ -1,4 +1,4 @@
-"""The bundles that the Hub's client holds on disk. Read directly, since importing the client is slow."""
+"""Listing the bundles that the Hub's client holds on disk. It is read directly, since importing the client is slow."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from huggingface_hub import constants
 
 
 def cached_files() -> dict[str, Path]:
-    """Every cached `model.safetensors` by Hub id. Not all of them are bundles."""
+    """Return the path of every cached `model.safetensors` by its Hub id. Not all of them are bundles."""
     found = {}
     for path in sorted(Path(constants.HF_HUB_CACHE).glob("models--*/snapshots/*/model.safetensors")):
         folder, commit = path.parents[2], path.parent.name

@@ -6,7 +6,7 @@ from ttc_tools.bundles.manifest import Manifest
 
 
 def model_card(manifest: Manifest, repo: str, takes_images: bool) -> str:
-    """Made from the manifest alone, which holds no path, user name or image."""
+    """Return a bundle's card as Markdown. It is made from the manifest alone, which holds no path, name or image."""
     rows = (
         f"| {n} | {w1:.4f} | {size:.4f} |"
         for n, (w1, size) in enumerate(zip(manifest.w1, manifest.step_sizes, strict=True), 1)

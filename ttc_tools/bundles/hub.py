@@ -10,14 +10,15 @@ from huggingface_hub import errors
 
 from ttc_tools.bundles.card import model_card
 from ttc_tools.bundles.file import read_bundle
-from ttc_tools.bundles.ids import repo_and_revision
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.bundles.ids import parse_hub_id
+from ttc_tools.errors import TtcError, describe_error
 
 FILE_NAME = "model.safetensors"
 
 
 @contextmanager
-def _explained(hub_id: str) -> Iterator[None]:
+def _explaining_errors(hub_id: str) -> Iterator[None]:
+    """Turn the client's errors inside the block into a TtcError that says what to do."""
     try:
         yield
     except TtcError:
@@ -37,22 +38,23 @@ def _explained(hub_id: str) -> Iterator[None]:
         advice = "; run: hf auth login" if status in (401, 403) else ""
         raise TtcError(f"the Hub refused the request for {hub_id} (HTTP {status}){advice}") from error
     except errors.HFValidationError as error:
-        raise TtcError(f"{hub_id} is not a Hub id: {reason(error)}") from error
+        raise TtcError(f"{hub_id} is not a Hub id: {describe_error(error)}") from error
     except Exception as error:  # the client's HTTP library, and so its error types, differ between 1.x and 2.x
-        raise TtcError(f"cannot reach the Hub for {hub_id}: {reason(error)}") from error
+        raise TtcError(f"cannot reach the Hub for {hub_id}: {describe_error(error)}") from error
 
 
-def cached(hub_id: str) -> Path | None:
-    repo, revision = repo_and_revision(hub_id)
-    with _explained(hub_id):
+def find_cached(hub_id: str) -> Path | None:
+    """Return the path of a bundle in the Hub's cache, or None if it is not there. It uses no network."""
+    repo, revision = parse_hub_id(hub_id)
+    with _explaining_errors(hub_id):
         found = hf.try_to_load_from_cache(repo, FILE_NAME, revision=revision)
     return Path(found) if isinstance(found, str) else None
 
 
 def pull(hub_id: str) -> Path:
-    """Fetch a bundle into the cache, or bring the cached one up to date."""
-    repo, revision = repo_and_revision(hub_id)
-    with _explained(hub_id):
+    """Fetch a bundle into the cache, or bring the cached one up to date, and return its path."""
+    repo, revision = parse_hub_id(hub_id)
+    with _explaining_errors(hub_id):
         # One quick request first: a download keeps retrying for half a minute when there is no network.
         hf.get_hf_file_metadata(hf.hf_hub_url(repo, FILE_NAME, revision=revision), timeout=4)
         path = Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision))
@@ -66,14 +68,14 @@ def pull(hub_id: str) -> Path:
 
 def push(path: Path, hub_id: str, public: bool, takes_images: Callable[[str], bool]) -> str:
     """Upload a bundle and its card in one commit, and return the repo's address."""
-    repo, revision = repo_and_revision(hub_id)
+    repo, revision = parse_hub_id(hub_id)
     manifest, _ = read_bundle(path)
     files = {
         FILE_NAME: path.read_bytes(),
         "README.md": model_card(manifest, repo, takes_images(manifest.task)).encode(),
         "config.json": json.dumps({"library_name": "ttc-tools", "task": manifest.task}).encode(),
     }
-    with _explained(hub_id):
+    with _explaining_errors(hub_id):
         api = hf.HfApi()
         address = api.create_repo(repo, private=not public, exist_ok=True)
         # Creating leaves an existing repo's visibility as it is.

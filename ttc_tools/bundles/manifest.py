@@ -20,7 +20,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e3)]
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """Typed, immutable data that is checked as it is read."""
+    """A base for typed, immutable data that is checked as it is read."""
 
 
 class Layer(Record, frozen=True):
@@ -35,7 +35,7 @@ class Layer(Record, frozen=True):
 
 
 class Architecture(Record, frozen=True):
-    """A critic as a table of layers. docs/bundles.md gives the arithmetic."""
+    """Describes a critic as a table of layers, and its helpers. docs/bundles.md gives the arithmetic."""
 
     channels: Annotated[int, Meta(ge=1, le=4)]
     layers: Annotated[tuple[Layer, ...], Meta(min_length=1, max_length=16)]
@@ -80,16 +80,17 @@ class Architecture(Record, frozen=True):
 
     @property
     def stride(self) -> int:
+        """This is the number of image pixels across one pixel of the last layer."""
         return math.prod(layer.stride for layer in self.layers)
 
     @property
     def conditions(self) -> int:
-        """How many numbers describe the noise, beside its deviation."""
+        """This is how many numbers describe the noise to a critic, beside its deviation."""
         return {None: 0, "map": 16, "blocks": 1 + BANDS * min(self.channels, 2)}[self.estimator]
 
     @property
     def overhang(self) -> int:
-        """How far outside a tile the critic's terms inside it can see, rounded up to the stride."""
+        """This is how many pixels outside a tile the critic's terms inside it can see, rounded up to the stride."""
         scale, overhang = 1, 0
         for layer in self.layers:
             overhang += max(layer.kernel - 1, 0) // 2 * scale
@@ -99,7 +100,10 @@ class Architecture(Record, frozen=True):
         return math.ceil(overhang / scale) * scale
 
     def inputs(self) -> Iterator[tuple[int, int, int]]:
-        """Channels, height and width going into each layer, and out of the last. Sides count only with `size`."""
+        """Yield the channels, height and width that go into each layer, and then those that leave the last.
+
+        The sides mean something only if the architecture has a `size`.
+        """
         channels, size = self.channels, self.size or (0, 0)
         for layer in self.layers:
             yield channels, *size
@@ -109,7 +113,7 @@ class Architecture(Record, frozen=True):
         yield channels, *size
 
     def _sequential_shapes(self) -> Shapes:
-        """Modules are numbered as torch does, with the flattenings and activations between them."""
+        """Return the shapes of one of the paper's critics. Modules are numbered as in torch's `Sequential`."""
         shapes: Shapes = {}
         module = 0
         for layer, inputs in zip((*self.layers, Layer(1, dense=True)), self.inputs(), strict=True):
@@ -120,6 +124,7 @@ class Architecture(Record, frozen=True):
         return shapes
 
     def critic_shapes(self) -> Shapes:
+        """Return the name and shape of each tensor of one critic."""
         if self.kind == "paper":
             return self._sequential_shapes()
         shapes: Shapes = {}
@@ -141,6 +146,7 @@ class Architecture(Record, frozen=True):
         return shapes
 
     def estimator_shapes(self) -> Shapes:
+        """Return the name and shape of each tensor of the noise estimator."""
         if self.estimator == "blocks":
             return self._block_estimator_shapes()
         # Outputs, inputs and the kernel's side
@@ -179,6 +185,7 @@ class Architecture(Record, frozen=True):
         return {f"{name}{i}": size[:n] for i, size in enumerate(sizes) for name, n in (("weight", 2), ("bias", 1))}
 
     def generator_shapes(self) -> Shapes:
+        """Return the name and shape of each tensor of InfoGAN's generator, for images of this size."""
         cells = 128 * math.prod(math.ceil(side / 4) for side in self.size or ())
         shapes: Shapes = {"weight0": (1024, LATENTS), "weight1": (cells, 1024), "weight2": (128, 64, 4, 4)}
         shapes["weight3"] = (64, self.channels, 4, 4)
@@ -186,7 +193,7 @@ class Architecture(Record, frozen=True):
 
 
 class Manifest(Record, frozen=True, kw_only=True):
-    """Everything in a bundle but its tensors. It holds no paths."""
+    """Holds everything in a bundle but its tensors. It has no paths, so that sharing a bundle reveals none."""
 
     format_version: int = FORMAT_VERSION
     task: Annotated[str, Meta(pattern="^[a-z]{1,32}$")]
@@ -214,10 +221,11 @@ class Manifest(Record, frozen=True, kw_only=True):
 
     @property
     def steps(self) -> int:
+        """This is the number of critics."""
         return len(self.step_sizes)
 
     def shapes(self) -> Shapes:
-        """The name and shape of every tensor in the file."""
+        """Return the name and shape of every tensor in the file."""
         parts = dict.fromkeys((f"critics.{step}" for step in range(self.steps)), self.architecture.critic_shapes())
         if self.architecture.estimator:
             parts["estimator"] = self.architecture.estimator_shapes()

@@ -1,4 +1,4 @@
-"""From what the user calls a bundle to a file on disk."""
+"""Finding the file that a user means by a bundle's name."""
 
 import os
 from pathlib import Path
@@ -8,14 +8,20 @@ from ttc_tools.errors import TtcError
 
 
 def built_in() -> dict[str, Path]:
-    """The bundles that ship with ttc: inside the package in a wheel, beside it in a checkout."""
+    """Return the paths of the bundles that ship with ttc, by name.
+
+    They are inside the package in a wheel, and beside it in a checkout.
+    """
     here = Path(__file__).parent
     folder = here / "built_in" if (here / "built_in").is_dir() else here.parents[1] / "models"
     return {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
 
 
 def locate(bundle: str | os.PathLike[str]) -> Path:
-    """Try a regular file, a built-in name, then a Hub id. A path object is only ever a file."""
+    """Return the file for a path, a built-in name or a Hub id, tried in that order. A path object is only ever a file.
+
+    A bundle on the Hub is downloaded if it is not in the cache. Raises TtcError if there is none.
+    """
     if Path(bundle).is_file():
         return Path(bundle)
     if isinstance(bundle, str):
@@ -26,7 +32,7 @@ def locate(bundle: str | os.PathLike[str]) -> Path:
 
             # Inside a local folder it is most likely a mistyped path, which should not be sent anywhere.
             owner = bundle.split("/")[0]
-            found = hub.cached(bundle) or (None if Path(owner).is_dir() else hub.pull(bundle))
+            found = hub.find_cached(bundle) or (None if Path(owner).is_dir() else hub.pull(bundle))
             if found:
                 return found
             raise TtcError(f"no such bundle file: {bundle} (if you meant the Hub, first run: ttc pull {bundle})")

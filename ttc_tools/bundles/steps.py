@@ -1,4 +1,4 @@
-"""A bundle with another number of steps."""
+"""Changing the number of steps in a bundle, so that training can start from it."""
 
 import msgspec
 import numpy as np
@@ -9,7 +9,7 @@ from ttc_tools.errors import TtcError
 
 
 def with_steps(manifest: Manifest, tensors: Tensors, steps: int) -> tuple[Manifest, Tensors]:
-    """Its first critics; or all of them, and then copies of the last that move nothing yet."""
+    """Return a bundle with so many steps: its first ones, or all and then copies of the last that move nothing yet."""
     if manifest.architecture.kind == "paper":
         raise TtcError("a bundle with the paper's critics cannot be adapted")
     origins = [min(step, manifest.steps - 1) for step in range(steps)]

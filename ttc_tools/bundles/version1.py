@@ -7,7 +7,8 @@ import numpy as np
 from ttc_tools.bundles.manifest import Manifest, Shapes
 
 
-def upgraded_fields(stored: dict[str, Any]) -> dict[str, Any]:
+def upgrade_fields(stored: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a version 1 manifest under today's names."""
     architecture, settings = dict(stored["architecture"]), dict(stored.get("settings", {}))
     if architecture.pop("classic", False):
         architecture |= {"kind": "paper", "repeats_edges": True}
@@ -19,7 +20,7 @@ def upgraded_fields(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _origins(manifest: Manifest) -> dict[str, tuple[str, tuple[int, ...]] | None]:
-    """For each of today's tensors, the name and shape that it was stored with. None for one that is zero."""
+    """Return, for each of today's tensors, the name and shape that it was stored with, or None if it is zero."""
     form, shapes = manifest.architecture, manifest.shapes()
     origins: dict[str, tuple[str, tuple[int, ...]] | None] = {
         name: (name.replace("estimator.", "judge."), shape) for name, shape in shapes.items()
@@ -39,11 +40,15 @@ def _origins(manifest: Manifest) -> dict[str, tuple[str, tuple[int, ...]] | None
 
 
 def stored_shapes(manifest: Manifest) -> Shapes:
+    """Return the name and shape of every tensor that a version 1 file with this manifest holds."""
     return dict(filter(None, _origins(manifest).values()))
 
 
-def upgraded_tensors(manifest: Manifest, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The paper's critics ended in one weight for each channel, which is a dense layer with that weight repeated."""
+def upgrade_tensors(manifest: Manifest, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a version 1 file's tensors under today's names and shapes.
+
+    The paper's critics ended in one weight for each channel, which is a dense layer with that weight repeated.
+    """
     shapes, tensors = manifest.shapes(), {}
     for name, origin in _origins(manifest).items():
         values = stored[origin[0]] if origin else np.zeros(1, np.float16)

@@ -8,14 +8,14 @@ import typer
 from ttc_tools import __version__
 from ttc_tools.cli import applying, bundles, evaluating, exporting, generating, training, tuning
 from ttc_tools.cli.output import say
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.runtime.stopwatch import STOPWATCH
 from ttc_tools.tasks import image_tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for task in image_tasks():
-    app.command(task.name)(applying.command(task))
-app.command("apply")(applying.command(None))
+    app.command(task.name)(applying.make_command(task))
+app.command("apply")(applying.make_command(None))
 app.command("train")(training.train)
 app.command(generating.TASK.name, help=generating.TASK.summary)(generating.generate)
 app.command("eval")(evaluating.evaluate)
@@ -40,6 +40,7 @@ def _root(
 
 
 def main() -> None:
+    """Run the command. An error that the user can put right is one line on stderr, and exit code 1."""
     tuning.quieten_libraries()
     tuning.keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
@@ -50,5 +51,5 @@ def main() -> None:
             app(prog_name="ttc")
     except (TtcError, OSError, MemoryError) as error:
         place = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
-        say(f"Error: {error if isinstance(error, TtcError) else place + reason(error)}")
+        say(f"Error: {error if isinstance(error, TtcError) else place + describe_error(error)}")
         sys.exit(1)

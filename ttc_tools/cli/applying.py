@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option
 
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model, open_style
-from ttc_tools.cli.output import progress, result, say
+from ttc_tools.cli.output import print_result, progress, say
 from ttc_tools.errors import OVERRIDE, TtcError
 from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.tasks import Task, image_tasks
@@ -54,8 +54,8 @@ def _check_inputs(inputs: list[Path], output: str | None, task: Task, depth: str
         raise TtcError(f"cannot read {inputs[0]}: no such file")
 
 
-def command(task: Task | None) -> Callable[..., None]:
-    """With no task, it takes any bundle and every task's options."""
+def make_command(task: Task | None) -> Callable[..., None]:
+    """Return the command for a task. With no task, it takes any bundle and every task's options."""
 
     def apply(
         *,
@@ -81,9 +81,9 @@ def command(task: Task | None) -> Callable[..., None]:
         **own: Any,
     ) -> None:
         from ttc_tools.images.axes import check_axes
-        from ttc_tools.images.depth import checked_depth
+        from ttc_tools.images.depth import parse_depth
 
-        checked_depth(depth)
+        parse_depth(depth)
         check_axes(axes)
         style, started = own.pop("style", None), time.monotonic()
         if style and bundle:
@@ -131,7 +131,7 @@ def _report(outcome: "Outcome") -> None:
         message += f"; {OVERRIDE}" * (message == NO_NOISE)
         say(f"Error: {message}" if outcome.status == "failed" else f"Note: {outcome.output}: {message}")
     if outcome.status == "written":
-        result(outcome.output)
+        print_result(outcome.output)
     if found := [each for each in outcome.noise if each]:
         span = " to ".join(
             dict.fromkeys(f"{each:.3g}" if each < 1000 else f"{each:.0f}" for each in (min(found), max(found)))

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ttc_tools.atomic import check_writable
 from ttc_tools.bundles.names import built_in, locate
 from ttc_tools.cli import options
-from ttc_tools.cli.output import result, table
+from ttc_tools.cli.output import print_result, print_table
 from ttc_tools.errors import TtcError
 from ttc_tools.tasks import task_named
 
@@ -29,7 +29,7 @@ def list_bundles() -> None:
             with suppress(TtcError):  # the cache holds other libraries' models too
                 manifest, _ = read_bundle(path)
                 rows.append([name, manifest.task, manifest.steps, f"{path.stat().st_size / 1e6:.1f} MB", origin])
-    table(rows)
+    print_table(rows)
 
 
 def info(
@@ -66,17 +66,19 @@ def info(
             f"{name}={value}" for name, value in manifest.settings.items() if value not in (None, [])
         ),
     }
-    table(list(facts.items()))
+    print_table(list(facts.items()))
     print()
     rows = zip(manifest.step_sizes, *curves.values(), strict=True)
-    table([["Step", "Step size", *curves], *([step, *(f"{x:.4f}" for x in row)] for step, row in enumerate(rows, 1))])
+    print_table(
+        [["Step", "Step size", *curves], *([step, *(f"{x:.4f}" for x in row)] for step, row in enumerate(rows, 1))]
+    )
 
 
 def pull(hub_id: HubId) -> None:
     """Fetch a bundle from the Hub, or update it, so that it works offline."""
     from ttc_tools.bundles import hub
 
-    result(hub.pull(hub_id))
+    print_result(hub.pull(hub_id))
 
 
 def push(
@@ -87,4 +89,4 @@ def push(
     """Upload a bundle to the Hub, with a model card."""
     from ttc_tools.bundles import hub
 
-    result(hub.push(locate(bundle), hub_id, public, lambda task: bool(task_named(task).suffix)))
+    print_result(hub.push(locate(bundle), hub_id, public, lambda task: bool(task_named(task).suffix)))

@@ -10,7 +10,7 @@ from typer import Option
 from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
-from ttc_tools.cli.output import say, table
+from ttc_tools.cli.output import print_table, say
 from ttc_tools.errors import TtcError, require
 
 
@@ -65,4 +65,4 @@ def evaluate(
     names = [name for name in report.rows[0] if name != "step"]
     rows = {str(row["step"]): row for row in report.rows} | ({"baseline": report.baseline} if report.baseline else {})
     lines = [[step, *(f"{row[name]:.3f}" for name in names)] for step, row in rows.items()]
-    table([["Step", *(LABELS[name] for name in names)], *lines])
+    print_table([["Step", *(LABELS[name] for name in names)], *lines])

@@ -8,7 +8,7 @@ from typer import Argument
 from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
-from ttc_tools.cli.output import result
+from ttc_tools.cli.output import print_result
 from ttc_tools.errors import TtcError
 
 
@@ -23,4 +23,4 @@ def export(
         raise TtcError(f"cannot write {output}: use .onnx")
     check_writable(output, overwrite)
     open_model(bundle, None, "cpu", steps)[0].export(output, steps)
-    result(output)
+    print_result(output)

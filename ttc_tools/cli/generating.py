@@ -9,7 +9,7 @@ from typer import Option
 from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
-from ttc_tools.cli.output import result, say
+from ttc_tools.cli.output import print_result, say
 from ttc_tools.tasks import TASKS
 
 TASK = TASKS["generate"]
@@ -30,6 +30,7 @@ def generate(
     overwrite: options.Overwrite = False,
     device: options.Device = "auto",
 ) -> None:
+    """Generate images from noise, and write each as a PNG."""
     model, announcement = open_model(bundle, TASK, device, steps)
 
     import numpy as np
@@ -47,10 +48,10 @@ def generate(
         zip(paths, model.sample(count, seed, steps).movedim(1, -1).numpy(), strict=True)
     ):
         figures.write_image(path, page_of(image).as_type(np.uint8).pixels[0])
-        result(f"{path}  {densities[index]:.3f}" if densities else path)
+        print_result(f"{path}  {densities[index]:.3f}" if densities else path)
     if sheet or animate:
         side = math.isqrt(min(count, _MOST_SHOWN))
         path_taken = model.sample_trajectory(side**2, range(model.count_steps(steps) + 1), seed)
-        frames = [figures.grid(batch.movedim(1, -1).unflatten(0, (side, side)).numpy()) for batch in path_taken]
+        frames = [figures.make_grid(batch.movedim(1, -1).unflatten(0, (side, side)).numpy()) for batch in path_taken]
         figures.write_steps(frames, sheet, animate)
     say(f"{announcement} {count} written.")

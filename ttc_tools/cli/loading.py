@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def open_model(bundle: str | None, task: Task | None, device: str, steps: int | None = None) -> tuple["Model", str]:
-    """The model, and a line that names it. With a task, only its bundles will do, and no file stands in for its own."""
+    """Return the model that a command was given, and a line that names it.
+
+    With a `task`, only its bundles will do, and no file stands in for its default one.
+    """
     from ttc_tools.bundles.file import read_bundle
 
     if bundle is not None:
@@ -37,6 +40,7 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
 
 
 def open_style(pictures: Path, device: str, started: float) -> tuple["Model", str]:
+    """Return the model for the style of some pictures, learning it first if need be, and a line that names it."""
     from ttc_tools.cli.watching import watching
     from ttc_tools.trainer.styles import cached_path, is_cached, style
 

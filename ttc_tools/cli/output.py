@@ -11,19 +11,22 @@ _LOG_SECONDS = 10
 
 
 def printable(text: object) -> str:
-    """A file name or a manifest must not be able to steer the terminal."""
+    """Return text with its control characters escaped. A file name or a manifest must not steer the terminal."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def say(message: str) -> None:
+    """Print a message for the user on stderr."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
-def result(line: object) -> None:
+def print_result(line: object) -> None:
+    """Print a result, such as a written path, on stdout."""
     print(printable(line), flush=True)
 
 
-def table(rows: Sequence[Sequence[object]]) -> None:
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print rows on stdout, in aligned columns."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -32,7 +35,7 @@ def table(rows: Sequence[Sequence[object]]) -> None:
 
 @contextmanager
 def progress(quiet_at_first: bool = False) -> Iterator[Callable[[str, float], None]]:
-    """Yields a function of a status and the share that is done: a bar on a terminal, now and then a line in a log."""
+    """Yield a function that shows a status and the share done: as a bar on a terminal, and else as a line at times."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn

@@ -11,7 +11,7 @@ from typer import Exit, Option
 
 import ttc_tools
 from ttc_tools.cli import generating, options
-from ttc_tools.cli.output import result, say
+from ttc_tools.cli.output import print_result, say
 from ttc_tools.tasks import Task
 from ttc_tools.trainer import checkpoint_path
 
@@ -85,4 +85,4 @@ def train(
         raise Exit(130) from None
     if os.environ.get("RANK", "0") == "0":
         say(f"Saved {path}. To use it:")
-        result(_command_for(model.kind, path))
+        print_result(_command_for(model.kind, path))

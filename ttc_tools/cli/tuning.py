@@ -13,7 +13,10 @@ from ttc_tools.atomic import remove_drafts
 
 
 def keep_freed_memory() -> None:
-    """glibc would return each tile's buffers to the kernel, and faulting them back in costs up to a third more."""
+    """Have glibc keep freed memory.
+
+    Faulting each tile's buffers back in from the kernel costs up to a third more time.
+    """
     if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "gnu_get_libc_version"):
         trim_threshold, mmap_threshold = -1, -3
         library.mallopt(mmap_threshold, 32 << 20)
@@ -21,7 +24,7 @@ def keep_freed_memory() -> None:
 
 
 def quieten_libraries() -> None:
-    """What they would add is either said in our own words or of no use to the user."""
+    """Silence the libraries' warnings, which are either said in our own words or of no use to the user."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     for library in ("tifffile", "imagecodecs", "tifftools"):

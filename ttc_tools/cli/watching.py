@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from ttc_tools.cli.output import progress, say
-from ttc_tools.images.figures import grid, write_image
+from ttc_tools.images.figures import make_grid, write_image
 from ttc_tools.training.events import Observer, Progress
 
 
 @contextmanager
 def watching(sheet: Path | None) -> Iterator[Observer]:
-    """Pictures go to `sheet`, if there is one."""
+    """Yield an observer that shows a run on the terminal. Its pictures go to `sheet`, if there is one."""
 
     class Console(Observer):
         def note(self, message: str) -> None:
@@ -28,11 +28,11 @@ def watching(sheet: Path | None) -> Iterator[Observer]:
             if sheet:
                 if not sheet.exists():
                     say(f"Watch it learn in {sheet}: source, result so far, target.")
-                write_image(sheet, grid(rows))
+                write_image(sheet, make_grid(rows))
 
         def comparison(self, rows: np.ndarray, names: list[str]) -> None:
             if sheet:
-                write_image(sheet, grid(rows))
+                write_image(sheet, make_grid(rows))
                 say(f"{sheet} shows crops, from the top: {', '.join(names)}.")
 
     with progress() as show:

@@ -8,10 +8,10 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from ttc_tools.errors import TtcError
-from ttc_tools.evaluation.baseline import regularised
+from ttc_tools.evaluation.baseline import adversarial_regularisation
 from ttc_tools.evaluation.report import Report
 from ttc_tools.images.files import read_picture
-from ttc_tools.images.folders import find_images, matched_by_name
+from ttc_tools.images.folders import find_images, match_by_name
 from ttc_tools.images.picture import Page
 from ttc_tools.model import Model
 from ttc_tools.ops.pixels import Scale
@@ -22,30 +22,31 @@ _PERFECT = 100.0  # dB, for equal images: JSON has no infinity
 
 
 def names_match(source: Path, target: Path) -> bool:
+    """Return whether two folders have any image of the same name, whatever its extension."""
     sources, targets = (
         {file.relative_to(side).with_suffix("") for file in find_images(side)} for side in (source, target)
     )
     return bool(sources & targets)
 
 
-def _matched(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
-    for file, partner in matched_by_name(source, target).items():
+def _read_pairs(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
+    for file, partner in match_by_name(source, target).items():
         ours, theirs = read_picture(file).main_pages, read_picture(partner).main_pages
         if [_values(page).shape for page in ours] != [_values(page).shape for page in theirs]:
             raise TtcError(f"{file} and {partner} differ in size or channels")
         yield from zip(ours, theirs, strict=True)
 
 
-def _degraded(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple[Page, Page]]:
+def _make_pairs(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple[Page, Page]]:
     for index, file in enumerate(find_images(target)):
         for page, plane in read_picture(file).planes():
             scale, spoil = Scale.between(*page.value_range), parse_degradation(specs, clipped=plane.dtype == np.uint8)
             with torch.random.fork_rng([]):
                 reseed(torch.device("cpu"), seed, index)
                 x = scale.tensor(plane)
-                spoiled, clean = (scale.changed(plane, (side - x)[0]).numpy()[None] for side in spoil(x))
+                spoiled, clean = (scale.add_change(plane, (side - x)[0]).numpy()[None] for side in spoil(x))
             colour = Page(clean, "rgb" if plane.shape[2] == 3 else "grey", bits=page.bits)
-            yield colour.holding(spoiled), colour
+            yield colour.with_pixels(spoiled), colour
 
 
 def _values(page: Page) -> np.ndarray:
@@ -54,7 +55,7 @@ def _values(page: Page) -> np.ndarray:
 
 
 def ssim(first: np.ndarray, second: np.ndarray) -> float:
-    """Of HWC images from 0 to 1."""
+    """Return the structural similarity of two HWC images that run from 0 to 1."""
     if min(first.shape[:2]) < 7:
         raise TtcError("SSIM needs images of at least 7×7")
     return float(structural_similarity(first, second, data_range=1, channel_axis=2))
@@ -75,12 +76,19 @@ def evaluate_pairs(
     baseline: bool = False,
     seed: int = 0,
 ) -> Report:
-    """Means over images, which are matched by file name or made from `target` by `degrade`."""
+    """Return the mean PSNR and SSIM before any step and after each number in `stops`.
+
+    The pairs are matched by file name or, with no `source`, made from `target` by `degrade`.
+    """
     stops = sorted({0, *(stops or range(model.steps + 1))})
-    pairs = _degraded(target, degrade, seed) if source is None else _matched(source, target)
+    pairs = _make_pairs(target, degrade, seed) if source is None else _read_pairs(source, target)
     scores = []
     for spoiled, clean in pairs:
-        results = [regularised(model, spoiled, float((_values(spoiled) - _values(clean)).std()))] if baseline else []
+        results = (
+            [adversarial_regularisation(model, spoiled, float((_values(spoiled) - _values(clean)).std()))]
+            if baseline
+            else []
+        )
         results = model.render(spoiled, stops, model.read_options({"seed": seed})) + results
         scores.append([_scores(result, clean) for result in results])
     means = [{"psnr": psnr, "ssim": similarity} for psnr, similarity in np.mean(scores, 0).tolist()]

@@ -18,25 +18,29 @@ LABELS = {
 
 @dataclass
 class Report:
+    """Holds a model's scores after each number of steps."""
+
     images: int
     rows: list[dict[str, float]]  # "step", then the scores after so many steps
     about: dict[str, str] = field(default_factory=dict)  # what is needed to compare the scores with others
     baseline: dict[str, float] | None = None
 
     def plot(self, path: Path) -> None:
+        """Write a plot of each score against the number of steps."""
         names = [name for name in self.rows[0] if name != "step"]
         panels = {LABELS[name]: {"": [row[name] for row in self.rows]} for name in names}
         plot_by_step(path, [row["step"] for row in self.rows], panels)
 
 
 def check_plot(path: Path) -> None:
+    """Raise TtcError, before any work, if a plot cannot be written in this format or matplotlib is missing."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise TtcError(f"cannot plot to {path}: use .png, .svg or .pdf")
     require("matplotlib", "matplotlib", "plotting")
 
 
 def plot_by_step(path: Path, steps: Sequence[float], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
-    """One panel for each quantity, with one or more named lines in it."""
+    """Write a figure with a panel for each quantity, which has one or more named lines in it."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from skimage.color import rgb2gray
 from torch import Tensor
 
-from ttc_tools.errors import TtcError, reason, require
+from ttc_tools.errors import TtcError, describe_error, require
 from ttc_tools.evaluation.paired import ssim
 from ttc_tools.evaluation.report import Report
-from ttc_tools.images.figures import displayable
+from ttc_tools.images.figures import to_display
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
 from ttc_tools.images.memory import page_of
@@ -29,11 +29,11 @@ def _feature_network() -> torch.nn.Module:
     try:
         return timm.create_model(FEATURES.removeprefix("timm/"), pretrained=True, num_classes=0).eval()
     except Exception as error:  # whatever the Hub's client raises
-        raise TtcError(f"cannot fetch {FEATURES}: {reason(error)}") from error
+        raise TtcError(f"cannot fetch {FEATURES}: {describe_error(error)}") from error
 
 
-def _measured(kind: Any, real: Tensor, made: Tensor, **options: int) -> Any:
-    """One of torchmetrics' distances, between rows of features that are already taken."""
+def _distance(kind: Any, real: Tensor, made: Tensor, **options: int) -> Any:
+    """Return one of torchmetrics' distances between two sets of features, which are given as rows."""
     as_given: Any = torch.nn.Identity()
     as_given.num_features = real.shape[1]
     metric = kind(as_given, **options)
@@ -45,21 +45,22 @@ def _measured(kind: Any, real: Tensor, made: Tensor, **options: int) -> Any:
 
 
 def fid(real: Tensor, made: Tensor) -> float:
+    """Return the Fréchet inception distance between two sets of features, which are given as rows."""
     from torchmetrics.image.fid import FrechetInceptionDistance
 
-    return _measured(FrechetInceptionDistance, real, made).item()
+    return _distance(FrechetInceptionDistance, real, made).item()
 
 
 def kid(real: Tensor, made: Tensor) -> float:
-    """Times 1000."""
+    """Return the kernel inception distance between two sets of features, times 1000."""
     from torchmetrics.image.kid import KernelInceptionDistance
 
     size = min(len(real), len(made), 1000)
-    return 1000 * _measured(KernelInceptionDistance, real, made, subsets=100, subset_size=size)[0].item()
+    return 1000 * _distance(KernelInceptionDistance, real, made, subsets=100, subset_size=size)[0].item()
 
 
 def _results(model: Model, sources: list[Path], count: int, stops: list[int], seed: int) -> Iterator[list[Page]]:
-    """Each source image at each stop; or with no sources, each of `count` samples."""
+    """Yield each source image at each stop or, with no sources, each of `count` samples."""
     if not sources:
         for path in model.sample_trajectory(count, stops, seed).movedim(2, -1).unbind(1):
             yield [page_of(image) for image in path.numpy()]
@@ -71,7 +72,10 @@ def _results(model: Model, sources: list[Path], count: int, stops: list[int], se
 def evaluate_folders(
     model: Model, source: Path | None, target: Path, stops: Iterable[int] = (), seed: int = 0
 ) -> Report:
-    """Scores against `target`, before any step and after each number in `stops`. A generator needs no `source`."""
+    """Return KID and FID against `target`, before any step and after each number in `stops`.
+
+    A generator needs no `source`.
+    """
     for module in ("timm", "torchmetrics"):
         require(module, "timm torchmetrics", "scoring by KID and FID")
     stops = sorted({0, *(stops or [model.count_steps(None)])})
@@ -85,10 +89,10 @@ def evaluate_folders(
         x = torch.from_numpy(np.stack(images)).to(model.device).permute(0, 3, 1, 2) / 127.5 - 1
         return network(F.interpolate(x, 299, mode="bilinear"))
 
-    real = torch.cat([features([displayable(read_picture(file).pages[0])]) for file in targets])
+    real = torch.cat([features([to_display(read_picture(file).pages[0])]) for file in targets])
     made, similarities = [], []
     for pages in _results(model, sources, len(targets), stops, seed):
-        results = [displayable(page) for page in pages]
+        results = [to_display(page) for page in pages]
         made.append(features(results))
         greys = [rgb2gray(result)[..., None] for result in results]
         similarities.append([ssim(grey, greys[0]) for grey in greys])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.images.picture import Page
 
 # By their numbers in ITU-T H.273: the chromaticities of red, green and blue, and the curves of HDR.
@@ -20,44 +20,47 @@ _FROM_LAB = np.array([[1 / 116, 1 / 500, 0], [1 / 116, 0, 0], [1 / 116, 0, -1 / 
 _KNEE = 6 / 29
 
 
-def _linear(values: np.ndarray) -> np.ndarray:
+def _srgb_to_linear(values: np.ndarray) -> np.ndarray:
     return np.where(values > 0.04045, ((np.abs(values) + 0.055) / 1.055) ** 2.4, values / 12.92)
 
 
-def _mixed(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _apply_matrix(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values @ matrix.T.astype(np.float32)
 
 
 def _lab_units(page: Page) -> tuple[np.ndarray, np.ndarray]:
-    """The stored values of L = a = b = 0, and of one unit of each."""
+    """Return the stored values of L = a = b = 0, and the size of one unit of each."""
     top = page.value_range[1]
     return np.array([0, 1, 1], np.float32) * ((top + 1) / 2), np.array([top / 100, *[(top + 1) / 256] * 2], np.float32)
 
 
 def _from_lab(page: Page) -> Page:
-    """Floats that are not clipped, so that colours outside sRGB come back whole."""
+    """Return a Lab page as sRGB floats. They are not clipped, so that colours outside sRGB come back whole."""
     zero, unit = _lab_units(page)
-    roots = _mixed(_FROM_LAB, (page.pixels[..., :3] - zero) / unit) + 16 / 116
-    light = _mixed(_TO_RGB, np.where(roots > _KNEE, roots**3, (roots - 4 / 29) * (3 * _KNEE**2)))
+    roots = _apply_matrix(_FROM_LAB, (page.pixels[..., :3] - zero) / unit) + 16 / 116
+    light = _apply_matrix(_TO_RGB, np.where(roots > _KNEE, roots**3, (roots - 4 / 29) * (3 * _KNEE**2)))
     colours = np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light)
     alpha = page.pixels[..., 3:] / np.float32(page.value_range[1])
-    return replace(page.holding(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None, unit=page.value_range[1])
+    return replace(
+        page.with_pixels(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None, unit=page.value_range[1]
+    )
 
 
 def _to_lab(page: Page, target: Page) -> Page:
     zero, unit = _lab_units(target)
-    shares = _mixed(np.linalg.inv(_TO_RGB), _linear(page.pixels[..., :3]))
+    shares = _apply_matrix(np.linalg.inv(_TO_RGB), _srgb_to_linear(page.pixels[..., :3]))
     roots = np.where(shares > _KNEE**3, np.cbrt(shares), shares / (3 * _KNEE**2) + 4 / 29)
-    values = np.rint(_mixed(np.linalg.inv(_FROM_LAB), roots - 16 / 116) * unit + zero).clip(*target.value_range)
-    return target.holding(np.concatenate([values.astype(target.pixels.dtype), target.pixels[..., 3:]], 3))
+    values = np.rint(_apply_matrix(np.linalg.inv(_FROM_LAB), roots - 16 / 116) * unit + zero).clip(*target.value_range)
+    return target.with_pixels(np.concatenate([values.astype(target.pixels.dtype), target.pixels[..., 3:]], 3))
 
 
 def is_hdr(page: Page) -> bool:
+    """Return whether a page's colour codes name an HDR transfer curve, PQ or HLG."""
     return page.colour_codes is not None and page.colour_codes[1] in _HDR_CURVES
 
 
 def profile_of(page: Page) -> bytes | None:
-    """The page's ICC profile, or one for the wide gamut that its colour codes name."""
+    """Return a page's ICC profile, or else one for the wide gamut that its colour codes name, or None."""
     if (
         page.icc
         or page.colour != "rgb"
@@ -68,13 +71,13 @@ def profile_of(page: Page) -> bytes | None:
         return page.icc
     import imagecodecs
 
-    curve = _linear(np.linspace(0, 1, 1024)).astype(np.float32)
+    curve = _srgb_to_linear(np.linspace(0, 1, 1024)).astype(np.float32)
     primaries = _PRIMARIES[page.colour_codes[0]]
     return imagecodecs.cms_profile("rgb", whitepoint=(0.3127, 0.329), primaries=primaries, transferfunction=curve)
 
 
 def _transform(page: Page, target: Page) -> Page:
-    """`page`'s pixels in the colour space of `target`. Without a profile, RGB is sRGB and CMYK is its complement."""
+    """Return `page`'s pixels in the colour space of `target`. With no profile, RGB is sRGB and CMYK its complement."""
     import imagecodecs
 
     colours, alpha = np.split(page.pixels, [page.colours], axis=3)
@@ -82,7 +85,7 @@ def _transform(page: Page, target: Page) -> Page:
     if profile_of(page) or profile_of(target):
         standard = imagecodecs.cms_profile("srgb")
         if page.bits:
-            colours = page.holding(colours).as_type(colours.dtype.type).pixels
+            colours = page.with_pixels(colours).as_type(colours.dtype.type).pixels
         try:
             rows = imagecodecs.cms_transform(
                 np.ascontiguousarray(colours).reshape(-1, *colours.shape[2:]),
@@ -94,18 +97,21 @@ def _transform(page: Page, target: Page) -> Page:
                 flags=imagecodecs.CMS.FLAGS.BLACKPOINTCOMPENSATION,
             )
         except imagecodecs.CmsError as error:
-            raise TtcError(f"its ICC profile cannot be used: {reason(error)}") from error
+            raise TtcError(f"its ICC profile cannot be used: {describe_error(error)}") from error
         rows = np.rint(rows * np.float32(top / full)).astype(rows.dtype) if page.bits else rows
         colours = rows.reshape(*colours.shape[:3], -1)
     elif page.colour == "cmyk":
         colours = ((top - colours[..., :3]) * ((top - colours[..., 3:]) / np.float32(top))).astype(colours.dtype)
     else:
         colours = np.pad(top - colours, [(0, 0)] * 3 + [(0, 1)]).astype(colours.dtype)
-    return target.holding(np.concatenate([colours, alpha], 3) if alpha.size else colours)
+    return target.with_pixels(np.concatenate([colours, alpha], 3) if alpha.size else colours)
 
 
 def to_srgb(page: Page) -> Page:
-    """The page itself if it needs no conversion. Signed and float data are measurements, and are left alone."""
+    """Return a page in sRGB, or the page itself if it needs no conversion.
+
+    Signed and float data are measurements, and are left alone.
+    """
     if page.colour == "lab":
         return _from_lab(page)
     if page.colour not in ("rgb", "cmyk") or page.pixels.dtype not in (np.uint8, np.uint16):
@@ -119,7 +125,7 @@ def to_srgb(page: Page) -> Page:
 
 
 def from_srgb(page: Page, standard: Page, result: Page) -> Page:
-    """A result for `standard`, which is `to_srgb(page)`, in the page's own colour space."""
+    """Return a `result` in the colour space of `page`. It was made from `standard`, which is `to_srgb(page)`."""
     pixels = result.pixels
     if standard.pixels is not page.pixels:
         if page.colour == "lab":
@@ -128,8 +134,8 @@ def from_srgb(page: Page, standard: Page, result: Page) -> Page:
             pixels = _transform(result, page).pixels
         else:  # it was left unrounded
             top = np.float32(page.value_range[1])
-            deep = replace(result.holding(pixels / top), bits=None).as_type(np.uint16)
+            deep = replace(result.with_pixels(pixels / top), bits=None).as_type(np.uint16)
             pixels = _transform(deep, page.as_type(np.uint16)).pixels * (top / 65535)
         # The way there and back is not exact, and what the work left alone must be.
         np.copyto(pixels, page.pixels, where=(result.pixels == standard.pixels).all(3, keepdims=True))
-    return replace(page.holding(pixels), notes=result.notes, noise=result.noise)
+    return replace(page.with_pixels(pixels), notes=result.notes, noise=result.noise)

@@ -12,7 +12,7 @@ from ttc_tools.images.colour import is_hdr, profile_of, to_srgb
 from ttc_tools.images.picture import ORIENTATION, Page, Picture
 
 
-class _Holds(NamedTuple):
+class _Capabilities(NamedTuple):
     depth: bool = False
     alpha: bool = False
     frames: bool = False
@@ -24,22 +24,25 @@ class _Holds(NamedTuple):
 
 _PLENTY = 2**30
 _FORMATS = {
-    "TIFF": _Holds(depth=True, alpha=True, frames=True, metadata=_PLENTY, dpi=True),
-    "PNG": _Holds(depth=True, alpha=True, frames=True, metadata=_PLENTY, dpi=True, colour_codes=True, text=None),
-    "JPEG": _Holds(metadata=65500, dpi=True, text=("comment",)),
-    "WEBP": _Holds(alpha=True, frames=True, metadata=_PLENTY),
-    "AVIF": _Holds(depth=True, alpha=True, frames=True, metadata=_PLENTY, colour_codes=True),
-    "HEIF": _Holds(depth=True, alpha=True, metadata=_PLENTY, colour_codes=True),
-    "GIF": _Holds(alpha=True, frames=True, text=("comment",)),
-    "BMP": _Holds(dpi=True),
-    "FITS": _Holds(),
-    "MRC": _Holds(),
+    "TIFF": _Capabilities(depth=True, alpha=True, frames=True, metadata=_PLENTY, dpi=True),
+    "PNG": _Capabilities(depth=True, alpha=True, frames=True, metadata=_PLENTY, dpi=True, colour_codes=True, text=None),
+    "JPEG": _Capabilities(metadata=65500, dpi=True, text=("comment",)),
+    "WEBP": _Capabilities(alpha=True, frames=True, metadata=_PLENTY),
+    "AVIF": _Capabilities(depth=True, alpha=True, frames=True, metadata=_PLENTY, colour_codes=True),
+    "HEIF": _Capabilities(depth=True, alpha=True, metadata=_PLENTY, colour_codes=True),
+    "GIF": _Capabilities(alpha=True, frames=True, text=("comment",)),
+    "BMP": _Capabilities(dpi=True),
+    "FITS": _Capabilities(),
+    "MRC": _Capabilities(),
 }
 _STACKS = ("TIFF", "FITS", "MRC")  # take planes and values as they are, or refuse them
 
 
 def _upright_exif(exif: bytes) -> bytes | None:
-    """Edited in place, since makers' notes hold offsets. None if it is damaged."""
+    """Return EXIF that says upright, or None if it is damaged.
+
+    It is edited in place, since makers' notes hold offsets.
+    """
     block = bytearray(exif.removeprefix(b"Exif\0\0"))
     order = "<" if block.startswith(b"II") else ">"
     try:
@@ -52,7 +55,7 @@ def _upright_exif(exif: bytes) -> bytes | None:
     return b"Exif\0\0" + block
 
 
-def _in_known_colours(page: Page, name: str, notes: list[str]) -> Page:
+def _fit_colours(page: Page, name: str, notes: list[str]) -> Page:
     holds = _FORMATS[name]
     if page.colour_codes and not holds.colour_codes:
         if is_hdr(page):
@@ -67,8 +70,11 @@ def _in_known_colours(page: Page, name: str, notes: list[str]) -> Page:
     return page
 
 
-def _in_few_samples(page: Page, name: str, notes: list[str]) -> Page:
-    """For the formats that are not for stacks. Giving up planes or values is refused."""
+def _fit_samples(page: Page, name: str, notes: list[str]) -> Page:
+    """Return a page with the depth and alpha that an everyday format can hold.
+
+    Giving up planes or values is refused.
+    """
     holds, pixels = _FORMATS[name], page.pixels
     if len(pixels) > 1 and (not holds.frames or pixels.itemsize > 1):
         raise TtcError(f"{name} cannot hold these frames; write a TIFF")
@@ -88,39 +94,39 @@ def _in_few_samples(page: Page, name: str, notes: list[str]) -> Page:
         notes.append(f"{name} cannot hold transparency, so it was filled with white")
         colours, alpha = np.split(page.pixels, [page.colours], axis=3)
         paper = np.float32(0 if page.colour == "cmyk" else 255)
-        page = page.holding(np.rint(paper + (colours - paper) * (alpha / np.float32(255))).astype(np.uint8))
+        page = page.with_pixels(np.rint(paper + (colours - paper) * (alpha / np.float32(255))).astype(np.uint8))
     if name == "GIF":
         notes.append("GIF holds only 256 colours, and no partial transparency")
     return page
 
 
-def converted(picture: Picture, name: str, notes: list[str]) -> Picture:
-    """The picture, upright, as the format `name` can hold it. What it cannot hold is named in `notes`."""
+def convert_picture(picture: Picture, name: str, notes: list[str]) -> Picture:
+    """Return the picture, upright, as the format `name` can hold it. What it cannot hold is named in `notes`."""
     holds, pages, lost = _FORMATS[name], picture.main_pages, list(picture.extras)
     plain = all(page.colour in ("grey", "rgb", "channels") and not (page.bits or page.icc) for page in pages)
     if picture.is_lazy and not (name in _STACKS and plain):
         raise TtcError(f"this stack is too large to be converted to {name}")
     if name not in _STACKS and len(pages) > 1 and picture.format != "JPEG":
         raise TtcError(f"{name} cannot hold these frames; write a TIFF")
-    pages = [_in_known_colours(page, name, notes) for page in (pages if name in _STACKS else pages[:1])]
+    pages = [_fit_colours(page, name, notes) for page in (pages if name in _STACKS else pages[:1])]
     if name in _STACKS:
         pages = [page.as_type(np.uint16) if page.bits else page for page in pages]
         lost += ["frame timing"] if "duration" in pages[0].details else []
     else:
-        pages = [_in_few_samples(page, name, notes) for page in pages]
+        pages = [_fit_samples(page, name, notes) for page in pages]
     lost += ["further pictures or previews"] if len(pages) < len(picture.pages) else []
     lost += ["DPI"] if picture.dpi and not holds.dpi else []
     text = {key: value for key, value in picture.text.items() if holds.text is None or key in holds.text}
     lost += ["text"] if text != picture.text else []
     exif = _upright_exif(picture.exif) if picture.exif and len(picture.exif) <= holds.metadata else None
-    packet = xmp.without(picture.xmp, xmp.EVERYTHING, notes) if picture.xmp else None
+    packet = xmp.remove_announcements(picture.xmp, xmp.EVERYTHING, notes) if picture.xmp else None
     packet = packet if packet and len(packet) <= holds.metadata else None
     lost += [what for what, had, has in (("EXIF", picture.exif, exif), ("XMP", picture.xmp, packet)) if had and not has]
     if lost:
         notes.append(f"{name} cannot hold its {', '.join(dict.fromkeys(lost))}")
     timing = ("duration", "loop", *(["default_image"] if name == "PNG" else []))
     if pages[0].details.get("default_image") and name not in ("PNG", "TIFF"):
-        pages[0] = pages[0].holding(pages[0].pixels[1:])
+        pages[0] = pages[0].with_pixels(pages[0].pixels[1:])
         notes.append(f"{name} cannot hold the still picture that stands in for its animation")
     pages = [
         replace(page, orientation=1, untouched=False, details={k: v for k, v in page.details.items() if k in timing})

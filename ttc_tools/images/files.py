@@ -7,11 +7,11 @@ from pathlib import Path
 from types import ModuleType
 
 from ttc_tools.atomic import replacing
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.images import MAX_MEGAPIXELS
-from ttc_tools.images.converting import converted
+from ttc_tools.images.converting import convert_picture
 from ttc_tools.images.folders import FORMATS, ONLY_READ, suffix_of
-from ttc_tools.images.picture import Destination, Picture, check_size, in_one
+from ttc_tools.images.picture import Destination, Picture, check_size, join_frames
 
 _OPENINGS = {
     "JPEG": rb"\xff\xd8",
@@ -29,8 +29,11 @@ def _family(name: str) -> ModuleType:
     return import_module(f"ttc_tools.images.formats.{'heif' if name == 'AVIF' else name.lower()}")
 
 
-def _kind(path: Path) -> str:
-    """By the contents. RAW and LSM look like TIFF, and MRC and gzipped FITS show no mark, so those go by name."""
+def _detect_format(path: Path) -> str:
+    """Return a file's format by its contents.
+
+    RAW and LSM look like TIFF, and MRC and gzipped FITS show no mark, so those go by name.
+    """
     with path.open("rb") as file:
         start, suffix = file.read(12), suffix_of(path)
     found = next((name for name, opening in _OPENINGS.items() if re.match(opening, start, re.S)), None)
@@ -49,16 +52,17 @@ def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool 
     With `lazy`, the limit is for one plane of a stack, and a large stack's pages are lazy.
     """
     try:
-        picture = _family(_kind(path)).read(path, max_megapixels)
+        picture = _family(_detect_format(path)).read(path, max_megapixels)
         if picture.is_lazy and not lazy:
             check_size(sum(page.pixels[..., 0].size for page in picture.pages), max_megapixels)
-            picture.pages = [in_one([*page.frames()]) for page in picture.pages]
+            picture.pages = [join_frames([*page.frames()]) for page in picture.pages]
         return picture
     except Exception as error:  # decoders raise all sorts on a broken file
-        raise TtcError(f"cannot read {path}: {reason(error)}") from error
+        raise TtcError(f"cannot read {path}: {describe_error(error)}") from error
 
 
 def format_of(path: Path) -> str:
+    """Return the format that a path's suffix implies for writing. Raises TtcError if there is none."""
     if suffix_of(path) not in FORMATS:
         raise TtcError(f"cannot write {path}: use one of {', '.join(FORMATS)}")
     return FORMATS[suffix_of(path)]
@@ -85,7 +89,7 @@ def write_picture(
             fitted = (
                 picture
                 if name == picture.format and not picture.relaid
-                else converted(picture, name, destination.notes)
+                else convert_picture(picture, name, destination.notes)
             )
             if _is_copy(fitted):
                 assert isinstance(fitted.original, bytes)
@@ -93,7 +97,7 @@ def write_picture(
                 return list(dict.fromkeys(notes))
             _family(name).write(file, fitted, destination)
         except Exception as error:  # encoders raise all sorts at their limits
-            raise TtcError(f"cannot write {path}: {reason(error)}") from error
+            raise TtcError(f"cannot write {path}: {describe_error(error)}") from error
     return list(dict.fromkeys(notes + picture.notes + destination.notes))
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 
 FORMATS = {
     suffix: name
@@ -49,13 +49,13 @@ def suffix_of(path: Path) -> str:
 
 
 def split_name(path: Path) -> tuple[str, str]:
-    """The stem and the ending. Readers know OME-TIFF and packed FITS by both of their suffixes."""
+    """Return a file name's stem and ending. Readers know OME-TIFF and packed FITS by both of their suffixes."""
     found = re.fullmatch(r"(?is)(.+)(\.ome\.(?:tiff?|btf)|\.(?:fits?|fts)\.[fg]z)", path.name)
     return (found[1], found[2]) if found else (path.stem, path.suffix)
 
 
 def describe_passed_over(files: list[Path]) -> str:
-    """One line that counts them by extension."""
+    """Return one line that counts, by extension, the files that a walk did not take."""
     kinds: dict[str, list[Path]] = {}
     for file in sorted(files):
         kinds.setdefault(suffix_of(file), []).append(file)
@@ -66,15 +66,17 @@ def describe_passed_over(files: list[Path]) -> str:
 
 
 def is_image_name(path: Path) -> bool:
+    """Return whether a name is that of an image which ttc reads, and is not hidden."""
     return not path.name.startswith(".") and (suffix_of(path) in FORMATS or suffix_of(path) in ONLY_READ)
 
 
 def is_video_name(path: Path) -> bool:
+    """Return whether a name is that of a clip which ttc reads."""
     return path.suffix.lower() in VIDEOS
 
 
 def find_images(folder: Path, passed_over: list[Path] | None = None, or_videos: bool = False) -> list[Path]:
-    """The images in a tree, sorted, without hidden files and folders. Linked folders are followed once.
+    """Return the images in a tree, sorted, without hidden files and folders. Linked folders are followed once.
 
     Images of kinds that ttc does not read are added to `passed_over`. So are videos, which take far longer, unless
     there is nothing else and `or_videos` allows them.
@@ -83,7 +85,7 @@ def find_images(folder: Path, passed_over: list[Path] | None = None, or_videos: 
         raise TtcError(f"{folder} is a file, not a folder" if folder.exists() else f"no such folder: {folder}")
 
     def refuse(error: OSError) -> None:
-        raise TtcError(f"cannot read the folder {error.filename}: {reason(error)}")
+        raise TtcError(f"cannot read the folder {error.filename}: {describe_error(error)}")
 
     found, others, seen = [], [], {folder.resolve()}
     for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
@@ -103,7 +105,7 @@ def find_images(folder: Path, passed_over: list[Path] | None = None, or_videos: 
 
 
 def images_at(location: Path, passed_over: list[Path] | None = None) -> list[Path]:
-    """One file, or those in a tree."""
+    """Return the one file at a path, or else the images in that tree."""
     return [location] if location.is_file() else find_images(location, passed_over)
 
 
@@ -115,8 +117,11 @@ def _by_name(folder: Path) -> dict[Path, Path]:
     return named
 
 
-def matched_by_name(source: Path, target: Path) -> dict[Path, Path]:
-    """For each source file, the target at the same path in its folder, whatever the extension. Two files match."""
+def match_by_name(source: Path, target: Path) -> dict[Path, Path]:
+    """Return, for each source file, the target at the same path in its folder, whatever the extension.
+
+    Two single files always match. Raises TtcError if a source has no target.
+    """
     if source.is_file() and target.is_file():
         return {source: target}
     sources, targets = _by_name(source), _by_name(target)

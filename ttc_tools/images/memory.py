@@ -1,4 +1,4 @@
-"""Pillow images and NumPy arrays as pages, and back."""
+"""Converting Pillow images and NumPy arrays to pages, and back."""
 
 import numpy as np
 from PIL import Image
@@ -18,7 +18,10 @@ def _direct_mode(image: Image.Image) -> str:
 
 
 def page_of(image: Image.Image | np.ndarray) -> Page:
-    """Palettes and colour keys become plain colour and alpha."""
+    """Return a Pillow image, or an HW or HWC array, as a page.
+
+    Palettes and colour keys become plain colour and alpha.
+    """
     icc, cmyk, two_level = None, False, False
     if isinstance(image, Image.Image):
         icc, mode = image.info.get("icc_profile"), _direct_mode(image)
@@ -34,13 +37,14 @@ def page_of(image: Image.Image | np.ndarray) -> Page:
 
 
 def pil_of(frame: np.ndarray, colour: Colour) -> Image.Image:
-    """An HWC frame as a Pillow image."""
+    """Return an HWC frame as a Pillow image."""
     if colour == "cmyk":
         return Image.frombytes("CMYK", (frame.shape[1], frame.shape[0]), frame.tobytes())
     return Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame)
 
 
 def pil_like(original: Image.Image, page: Page) -> Image.Image:
+    """Return a page as a Pillow image with the mode and the information of the `original`."""
     image = pil_of(page.pixels[0], page.colour)
     if original.mode in ("1", "YCbCr", "HSV", "LAB", "RGBX", "RGBa", "La"):
         image = image.convert(original.mode, dither=Image.Dither.NONE)

@@ -20,30 +20,32 @@ Place = tuple[int, slice, slice, slice]
 _TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
-def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """A view of stored (frames, H, W, samples) pixels as they are shown."""
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Return a view of stored (frames, H, W, samples) pixels as they are shown, given their EXIF orientation."""
     swap, down, across = _TURNS.get(orientation, (0, 1, 1))
     return (pixels.swapaxes(1, 2) if swap else pixels)[:, ::down, ::across]
 
 
 def check_size(pixels: int, max_megapixels: float) -> None:
+    """Raise TtcError if so many pixels are over the limit."""
     if pixels > max_megapixels * 1e6:
         raise TtcError(f"{pixels / 1e6:.4g} megapixels is over the limit of {max_megapixels:g}; see --max-megapixels")
 
 
 def check_whole(whole: object) -> None:
+    """Raise TtcError, saying that the file is truncated, unless `whole` is true."""
     if not whole:
         raise TtcError("it is truncated")
 
 
 def axes_of(names: str, sizes: Sequence[int]) -> dict[str, tuple[int, ...]]:
-    """For the frames of an array whose first dimensions have these names."""
+    """Return each frame's place along each axis, for an array whose first dimensions have these names and sizes."""
     return {axis: tuple(places.ravel().tolist()) for axis, places in zip(names, np.indices(sizes), strict=True)}
 
 
 @dataclass(frozen=True)
 class Window:
-    """Says that a page is a few frames of a longer run, which are given in order."""
+    """Says that a page holds a few frames of a longer run, whose windows are given in order."""
 
     wanted: range  # the others are there only to help
     is_video: bool
@@ -52,7 +54,7 @@ class Window:
 
 @dataclass
 class Page:
-    """Frames of one size and kind. Most files hold one page of one frame."""
+    """Holds frames of one size and kind. Most files have one page of one frame."""
 
     pixels: np.ndarray  # (frames, H, W, samples)
     colour: Colour
@@ -78,16 +80,17 @@ class Page:
 
     @property
     def colours(self) -> int:
-        """How many of the samples are picture. The rest are alpha."""
+        """This is how many of the samples are picture. The rest are alpha."""
         return {"grey": 1, "rgb": 3, "lab": 3, "cmyk": 4, "channels": self.pixels.shape[3]}[self.colour]
 
     @property
     def has_alpha(self) -> bool:
+        """This is true if there are samples beyond the colours."""
         return self.pixels.shape[3] > self.colours
 
     @property
     def value_range(self) -> tuple[float, float]:
-        """Nominal black and white."""
+        """These are the values that stand for black and for white. For floats they are 0 and 1."""
         if self.nominal_range:
             return self.nominal_range
         if self.pixels.dtype.kind == "f":
@@ -97,76 +100,85 @@ class Page:
 
     @property
     def stored(self) -> np.ndarray:
-        """A view of the pixels as the file has them."""
-        return upright(self.pixels, {6: 8, 8: 6}.get(self.orientation, self.orientation))
+        """This is a view of the pixels as the file stores them, which may be turned or mirrored."""
+        return turn_upright(self.pixels, {6: 8, 8: 6}.get(self.orientation, self.orientation))
 
     def no_data_value(self) -> float:
+        """Return the value that stands for no measurement. Some sample must be marked as such."""
         assert self.no_data is not None
         return float(self.pixels[np.unravel_index(self.no_data.argmax(), self.no_data.shape)])
 
-    def turned(self, orientation: int) -> "Page":
-        """A page of stored pixels, set upright."""
-        return replace(self, pixels=upright(self.pixels, orientation), orientation=orientation)
+    def set_upright(self, orientation: int) -> "Page":
+        """Return a page of stored pixels as it is shown, and remember its orientation for writing."""
+        return replace(self, pixels=turn_upright(self.pixels, orientation), orientation=orientation)
 
-    def holding(self, pixels: np.ndarray) -> "Page":
+    def with_pixels(self, pixels: np.ndarray) -> "Page":
+        """Return a page like this one that holds other pixels."""
         return replace(self, pixels=pixels, untouched=False, load=None)
 
     def frame(self, index: int) -> "Page":
+        """Return one frame as a page of its own. A lazy page reads it now."""
         own = self.load(index) if self.load else Page(self.pixels[index : index + 1], self.colour)
         axes = {axis: places[index : index + 1] for axis, places in self.axes.items()}
-        return replace(self.holding(own.pixels), axes=axes, no_data=own.no_data)
+        return replace(self.with_pixels(own.pixels), axes=axes, no_data=own.no_data)
 
     def frames(self) -> Iterator["Page"]:
+        """Return an iterator over the frames, each as a page of its own."""
         return map(self.frame, range(len(self.pixels)))
 
     def channels(self) -> list[list[int]]:
-        """The frames that show each."""
+        """Return, for each channel along C, the indices of the frames that show it."""
         shown = self.axes.get("C") or (0,) * len(self.pixels)
         return [[frame for frame, own in enumerate(shown) if own == channel] for channel in dict.fromkeys(shown)]
 
     def groups(self, split_colours: bool = False) -> Iterator[list[Place]]:
-        """Indices of grey or RGB planes, listed together where they show one channel and so share their noise."""
+        """Yield the indices of grey or RGB planes, listed together where they show one channel and so share their
+        noise.
+        """
         width = 3 if self.colour == "rgb" and not split_colours else 1
         for frames in self.channels():
             for first in range(0, self.colours, width):
                 yield [(frame, slice(None), slice(None), slice(first, first + width)) for frame in frames]
 
     def as_type(self, dtype: type[np.unsignedinteger]) -> "Page":
-        """The nominal range spread over another type's."""
+        """Return the page in an unsigned type, with its nominal range spread over that type's."""
         if self.pixels.dtype == dtype and not self.bits:
             return self
         low, high = self.value_range
         values = (np.nan_to_num(self.pixels.astype(np.float32)) - low) / (high - low)
-        return replace(self.holding(np.rint(values.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)), bits=None)
+        return replace(self.with_pixels(np.rint(values.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)), bits=None)
 
 
-def in_one(frames: Sequence[Page]) -> Page:
+def join_frames(frames: Sequence[Page]) -> Page:
+    """Return one page that holds the frames of these pages, in order."""
     first, masks = frames[0], [frame.no_data for frame in frames if frame.no_data is not None]
     axes = {axis: tuple(frame.axes[axis][0] for frame in frames) for axis in first.axes}
     pixels = np.concatenate([frame.pixels for frame in frames], dtype=first.pixels.dtype)
-    return replace(first.holding(pixels), axes=axes, no_data=np.concatenate(masks) if masks else None)
+    return replace(first.with_pixels(pixels), axes=axes, no_data=np.concatenate(masks) if masks else None)
 
 
 def is_too_large(pixels: int, size: int, max_megapixels: float) -> bool:
-    """Whether a stack of so many pixels and bytes must be read a plane at a time."""
+    """Return whether a stack of so many pixels and bytes must be read a plane at a time."""
     return pixels > min(max_megapixels, MAX_MEGAPIXELS) * 1e6 or size > _MOST_HELD
 
 
 def lazy_or_whole(blank: Page, load: Callable[[int], Page], max_megapixels: float) -> Page:
+    """Return a page like `blank` whose frames come from `load`: all at once if they fit, and else on demand."""
     check_size(blank.pixels[0, ..., 0].size, max_megapixels)
     if len(blank.pixels) > 1 and is_too_large(blank.pixels[..., 0].size, blank.pixels.nbytes, max_megapixels):
         return replace(blank, load=load)
     pixels = np.empty(blank.pixels.shape, blank.pixels.dtype)
     for index in range(len(pixels)):
         pixels[index] = load(index).pixels[0]
-    return blank.holding(pixels)
+    return blank.with_pixels(pixels)
 
 
 @dataclass
 class Picture:
-    """A file's pages. Written in its own format, it is the original with new pixels, so all else in it survives.
+    """Holds a file's pages and metadata.
 
-    `exif`, `xmp`, `dpi` and `text` are what can move to another format, and `extras` names what cannot.
+    Written in its own format, it is the original with new pixels, so all else in it survives. `exif`, `xmp`, `dpi` and
+    `text` are what can move to another format, and `extras` names what cannot.
     """
 
     pages: list[Page]
@@ -184,27 +196,29 @@ class Picture:
 
     @property
     def main_pages(self) -> list[Page]:
+        """These are the pages that are not previews, pyramid levels or masks."""
         return [page for page in self.pages if not page.secondary] or self.pages
 
     @property
     def is_lazy(self) -> bool:
+        """This is true if some page's frames are read only on demand."""
         return any(page.load for page in self.pages)
 
     def without_metadata(self) -> "Picture":
-        """What remains says how to show the pixels, and nothing about who took them, where or when."""
+        """Return the picture with what says how to show its pixels, and nothing on who took them, where or when."""
         pages = [
             replace(page, orientation=1, untouched=page.untouched and page.orientation == 1) for page in self.pages
         ]
         return replace(self, pages=pages, exif=None, xmp=None, text={}, extras=[], stripped=True)
 
     def planes(self) -> Iterator[tuple[Page, np.ndarray]]:
-        """Every grey or RGB plane of the main pages, as HWC."""
+        """Return an iterator over every grey or RGB plane of the main pages, as HWC, each with its page."""
         return ((page, page.pixels[place]) for page in self.main_pages for group in page.groups() for place in group)
 
 
 @dataclass
 class Destination:
-    """What a writer knows of the file that it makes, and where it says what it could not keep."""
+    """Tells a writer about the file that it makes, and takes its notes on what it could not keep."""
 
     path: Path
     format: str

@@ -1,19 +1,22 @@
-"""Which frames of a stack follow each other."""
+"""Finding which frames of a stack follow each other."""
 
 from collections.abc import Sequence
 
 Axes = dict[str, tuple[int, ...]]
 
 
-def along(axes: Axes, frames: Sequence[int]) -> str | None:
-    """The axis on which these frames are neighbours: time, or else depth."""
+def series_axis(axes: Axes, frames: Sequence[int]) -> str | None:
+    """Return the axis along which these frames are neighbours: "T", or else "Z", or None."""
     lengths = {axis: len({axes[axis][frame] for frame in frames}) for axis in "TZ" if axis in axes}
     return max((axis for axis in lengths if lengths[axis] > 1), key=lambda axis: min(lengths[axis], 3), default=None)
 
 
-def runs(axes: Axes, frames: Sequence[int], unnamed: bool) -> list[list[int]]:
-    """Frames of one channel, in order along that axis. If there is none, they are one run only if `unnamed`."""
-    if (axis := along(axes, frames)) is None:
+def split_runs(axes: Axes, frames: Sequence[int], unnamed: bool) -> list[list[int]]:
+    """Split the frames of one channel into runs, each in order along time or depth.
+
+    If there is no such axis, each frame is alone, unless `unnamed` makes them one run.
+    """
+    if (axis := series_axis(axes, frames)) is None:
         return [[*frames]] if unnamed else [[frame] for frame in frames]
     found: dict[tuple[int, ...], list[int]] = {}
     for frame in sorted(frames, key=axes[axis].__getitem__):

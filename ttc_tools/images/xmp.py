@@ -1,4 +1,4 @@
-"""Taking out of an XMP packet its word of things that a file no longer has."""
+"""Removing from an XMP packet whatever announces parts that its file no longer has."""
 
 import re
 from collections.abc import Iterable
@@ -27,6 +27,7 @@ EVERYTHING = tuple(_ANNOUNCEMENTS)
 
 
 def announces(packet: bytes | None, thing: str) -> bool:
+    """Return whether a packet announces a `thing`, such as a clip or a gain map."""
     return bool(packet and re.search(_HINTS[thing], packet))
 
 
@@ -51,8 +52,11 @@ def _prune(element: Any, names: re.Pattern[str], roles: set[str]) -> None:
             element.removeChild(child)
 
 
-def without(packet: bytes, gone: Iterable[str], notes: list[str]) -> bytes | None:
-    """The same bytes if they announce none of `gone`, and None if they do and cannot be edited."""
+def remove_announcements(packet: bytes, gone: Iterable[str], notes: list[str]) -> bytes | None:
+    """Return a packet that announces nothing of what is `gone`. If it did not, these are the same bytes.
+
+    If it did and cannot be edited, a note is added and the result is None.
+    """
     announced = [_ANNOUNCEMENTS[thing] for thing in gone if announces(packet, thing)]
     if not announced:
         return packet

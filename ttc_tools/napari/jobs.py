@@ -21,29 +21,36 @@ _MOST_ADAPTED = 2**27  # samples of a layer
 
 
 class Cancelled(Exception):
+    """Ends a job that the user has cancelled."""
+
     pass
 
 
 @dataclass
 class Job(Observer):
-    """Shared with the panel, which reads `done` and `said`, and may set `cancelled`."""
+    """Holds the state of one piece of work. The panel reads `done` and `said`, and may set `cancelled`."""
 
     done: float = 0.0
     said: list[str] = field(default_factory=list)
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def check(self) -> None:
+        """Raise Cancelled if the user has asked for that."""
         if self.cancelled.is_set():
             raise Cancelled
 
     def note(self, message: str) -> None:
+        """Keep a training run's message for the panel to show."""
         self.said.append(message)
 
     def progress(self, progress: Progress) -> None:
+        """Follow a training run, and end it if it is cancelled."""
         self.check()
         self.done = progress.done
 
-    def following(self, samples: int) -> Callable[[int], None]:
+    def make_listener(self, samples: int) -> Callable[[int], None]:
+        """Return a listener that follows the processing of so many samples, and ends it if it is cancelled."""
+
         def listener(finished: int) -> None:
             self.check()
             self.done = min(self.done + finished / samples, 1)
@@ -51,12 +58,12 @@ class Job(Observer):
         return listener
 
 
-def processed(
+def process_layer(
     job: Job, model: Model, data: Any, axes: str, options: dict[str, Any], extras: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
-    """The "result", and those of "residual" and "noise" that `extras` names."""
+    """Return a layer's "result", and those of its "residual" and "noise" that `extras` names."""
     image = np.asarray(data)
-    with listening(job.following(max(image.size, 1))):
+    with listening(job.make_listener(max(image.size, 1))):
         made = {"result": model.apply(image, axes=axes, **options)}
         if "residual" in extras:
             made["residual"] = np.subtract(image, made["result"], dtype=np.result_type(image, np.float32))
@@ -65,8 +72,8 @@ def processed(
     return made
 
 
-def adapted(job: Job, data: Any, axes: str, device: str, **settings: Any) -> Path:
-    """The bundle that the layer alone teaches, in the user's data folder."""
+def adapt_to_layer(job: Job, data: Any, axes: str, device: str, **settings: Any) -> Path:
+    """Train a denoiser on a layer alone, save it in the user's data folder, and return its path."""
     if axes[0] not in "YX":
         data = data[: max(_MOST_ADAPTED * data.shape[0] // int(np.prod(data.shape)), 1)]
     order = "".join(axis for axis in "TZCYXS" if axis in axes)

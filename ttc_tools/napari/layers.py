@@ -15,13 +15,13 @@ _LOOK = ("colormap", "contrast_limits", "gamma", "blending", "opacity")
 View = tuple[int | slice, ...]  # part of one plane of a layer
 
 
-def whole(layer: Any) -> Any:
-    """An array, or a lazy one."""
+def full_data(layer: Any) -> Any:
+    """Return a layer's data at full resolution, as an array or a lazy one."""
     return layer.data[0] if layer.multiscale else layer.data
 
 
-def guessed_axes(viewer: Any, layer: Any) -> str:
-    """From the layer's labels or the viewer's, and else as microscopes mostly order them."""
+def guess_axes(viewer: Any, layer: Any) -> str:
+    """Return letters for a layer's dimensions, from its labels or the viewer's, or else as microscopes order them."""
     for labels in (layer.axis_labels, viewer.dims.axis_labels[-layer.ndim :]):
         letters = "".join(_LETTERS.get(str(label).lower(), "") for label in labels)
         if len(set(letters)) == layer.ndim:
@@ -29,11 +29,11 @@ def guessed_axes(viewer: Any, layer: Any) -> str:
     return _GUESSES.get(layer.ndim - 2, "") + "YX" + "S" * layer.rgb
 
 
-def visible(viewer: Any, layer: Any, axes: str) -> View:
-    """The middle of what is on screen, at full size, in the plane that the sliders choose."""
-    sizes = whole(layer).shape[: layer.ndim]
-    if len(axes) != len(whole(layer).shape):
-        raise TtcError(f"axes must name each of the layer's {len(whole(layer).shape)} dimensions")
+def visible_part(viewer: Any, layer: Any, axes: str) -> View:
+    """Return the index of the middle of what is on screen, at full size, in the plane that the sliders choose."""
+    sizes = full_data(layer).shape[: layer.ndim]
+    if len(axes) != len(full_data(layer).shape):
+        raise TtcError(f"axes must name each of the layer's {len(full_data(layer).shape)} dimensions")
     point = np.rint(layer.world_to_data(viewer.dims.point[-layer.ndim :])).astype(int)
     factors = layer.downsample_factors[layer.data_level] if layer.multiscale else np.ones(layer.ndim)
     corners, index = np.rint(layer.corner_pixels * factors).astype(int), list[int | slice]()
@@ -45,15 +45,15 @@ def visible(viewer: Any, layer: Any, axes: str) -> View:
     return tuple(index)
 
 
-def like(layer: Any, looks: bool = True) -> dict[str, Any]:
-    """Options for a new layer that lies on this one."""
+def layer_options(layer: Any, looks: bool = True) -> dict[str, Any]:
+    """Return the options for a new layer that lies on this one and, with `looks`, has its colours too."""
     options = {name: getattr(layer, name) for name in (*_PLACE, *(_LOOK if looks else ()))}
     return options | {"affine": layer.affine.affine_matrix.copy(), "rgb": layer.rgb and looks}
 
 
-def over(layer: Any, view: View) -> dict[str, Any]:
-    """The same for a layer that holds only `view`, with all its dimensions."""
+def overlay_options(layer: Any, view: View) -> dict[str, Any]:
+    """Return the options for a new layer that lies on the part `view` of this one, with all its dimensions."""
     start = np.array([part.start if isinstance(part, slice) else part for part in view])
     moved = layer.data_to_world(start)
     inverse = np.linalg.inv(layer.affine.affine_matrix)
-    return like(layer) | {"translate": (inverse @ [*moved, 1])[:-1], "blending": "translucent_no_depth"}
+    return layer_options(layer) | {"translate": (inverse @ [*moved, 1])[:-1], "blending": "translucent_no_depth"}

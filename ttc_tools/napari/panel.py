@@ -15,7 +15,7 @@ from qtpy.QtCore import QTimer
 
 from ttc_tools.bundles.file import read_bundle
 from ttc_tools.bundles.names import built_in
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.model import Model, load
 from ttc_tools.napari import jobs, layers
 from ttc_tools.tasks import image_tasks, task_named
@@ -26,13 +26,13 @@ _loaded = lru_cache(4)(load)
 
 
 def _built_in() -> list[tuple[str, Path]]:
-    """Those that take images, the default first."""
+    """Return the names and paths of the built-in bundles that take images, the default first."""
     found = [(name, path) for name, path in built_in().items() if task_named(read_bundle(path)[0].task).suffix]
     return sorted(found, key=lambda each: each[0] != image_tasks()[0].default_bundle)
 
 
 class Panel(widgets.Container):
-    """One thread does all the work, a job at a time. A timer brings its results back to the viewer's thread."""
+    """The dock widget. One thread does all the work, a job at a time, and a timer brings its results to the viewer."""
 
     def __init__(self, viewer: Viewer) -> None:
         self._viewer, self._bundles, self._worker = viewer, _built_in(), ThreadPoolExecutor(1)
@@ -72,6 +72,7 @@ class Panel(widgets.Container):
 
     @property
     def is_busy(self) -> bool:
+        """This is true while a job is running."""
         return self._running is not None
 
     @property
@@ -86,7 +87,7 @@ class Panel(widgets.Container):
 
     def _take_layer(self) -> None:
         if self.layer.value is not None:
-            self.axes.value = layers.guessed_axes(self._viewer, self.layer.value)
+            self.axes.value = layers.guess_axes(self._viewer, self.layer.value)
 
     def _take_bundle(self) -> None:
         model = self._model
@@ -134,7 +135,7 @@ class Panel(widgets.Container):
                 self.progress.value = 0
                 self._say("Cancelled.")
             elif error:
-                self._say(f"Error: {reason(error)}")
+                self._say(f"Error: {describe_error(error)}")
             else:
                 then(future.result())
         try:
@@ -155,16 +156,16 @@ class Panel(widgets.Container):
         if layer is None or not self.live.value or self._viewer.dims.ndisplay != 2:
             self._drop_preview()
             return
-        view = layers.visible(self._viewer, layer, axes)
+        view = layers.visible_part(self._viewer, layer, axes)
         if (state := (id(layer), id(layer.data), axes, model, options, view)) == self._previewed:
             return
-        self._previewed, data, own = state, layers.whole(layer), "".join(axis for axis in axes if axis in "YXS")
+        self._previewed, data, own = state, layers.full_data(layer), "".join(axis for axis in axes if axis in "YXS")
 
         def show(made: dict[str, np.ndarray]) -> None:
             result = np.expand_dims(made["result"], [at for at, axis in enumerate(axes) if axis not in "YXS"])
             shown, place = (
                 next((each for each in self._viewer.layers if each.name == PREVIEW), None),
-                layers.over(layer, view),
+                layers.overlay_options(layer, view),
             )
             if shown and shown.metadata.get("of") == id(layer):
                 shown.data, shown.translate, shown.contrast_limits = result, place["translate"], layer.contrast_limits
@@ -174,7 +175,7 @@ class Panel(widgets.Container):
                 self._viewer.add_image(result, name=PREVIEW, metadata={"of": id(layer)}, **place)
                 self._viewer.layers.selection = selected
 
-        self._start(lambda job: jobs.processed(job, model, data[view], own, options), show, preview=True)
+        self._start(lambda job: jobs.process_layer(job, model, data[view], own, options), show, preview=True)
 
     def _run(self) -> None:
         layer, axes, model, options = self.layer.value, self.axes.value.upper(), self._model, self._options()
@@ -191,13 +192,13 @@ class Panel(widgets.Container):
             for name, values in made.items():
                 grey = values[..., :3].mean(-1) if values.ndim > layer.ndim else values
                 self._viewer.add_image(
-                    grey, name=f"{layer.name} {name}", visible=False, **layers.like(layer, looks=False)
+                    grey, name=f"{layer.name} {name}", visible=False, **layers.layer_options(layer, looks=False)
                 )
-            self._viewer.add_image(result, name=layer.name + model.kind.suffix, **layers.like(layer))
+            self._viewer.add_image(result, name=layer.name + model.kind.suffix, **layers.layer_options(layer))
             self._say("Done.")
 
         self._say(f"Running on {model.device}.")
-        self._start(lambda job: jobs.processed(job, model, layers.whole(layer), axes, options, extras), show)
+        self._start(lambda job: jobs.process_layer(job, model, layers.full_data(layer), axes, options, extras), show)
 
     def _adapt(self) -> None:
         layer, axes, device = self.layer.value, self.axes.value.upper(), str(self._model.device)
@@ -206,7 +207,7 @@ class Panel(widgets.Container):
             return
 
         def work(job: jobs.Job) -> tuple[Path, list[str]]:
-            return jobs.adapted(job, layers.whole(layer), axes, device, **self.adapting), job.said
+            return jobs.adapt_to_layer(job, layers.full_data(layer), axes, device, **self.adapting), job.said
 
         def show(done: tuple[Path, list[str]]) -> None:
             self._add_bundle(done[0])

@@ -1,4 +1,4 @@
-"""Blurring, resizing and priming of NCHW tensors."""
+"""Blurring, resizing and padding of NCHW images, and noise to add to them."""
 
 import math
 
@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.layout import edged
+from ttc_tools.ops.layout import pad_replicate
 
 _MOST_REDUCTION = 40  # A stronger one takes two stages, since CUDA runs out of shared memory at about 47.
 
 
 def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
+    """Blur by a Gaussian with a deviation of `sigma` pixels, repeating the edges."""
     if sigma <= 0:
         return x
     radius, channels = math.ceil(3.5 * sigma), int(x.shape[1])
@@ -20,16 +21,16 @@ def gaussian_blur(x: Tensor, sigma: float) -> Tensor:
     return F.conv2d(x, taps[:, None].repeat(channels, 1, 1, 1), groups=channels)
 
 
-def softened(x: Tensor) -> Tensor:
-    """Blurred by (1, 2, 1) in each direction."""
-    x = edged(x, 1)
+def binomial_blur(x: Tensor) -> Tensor:
+    """Blur by the kernel (1, 2, 1) / 4 in each direction, repeating the edges."""
+    x = pad_replicate(x, 1)
     x = torch.add(x[..., :-2, :] + x[..., 2:, :], x[..., 1:-1, :], alpha=2)
     return torch.add(x[..., :-2] + x[..., 2:], x[..., 1:-1], alpha=2) / 16
 
 
-def smoothed(x: Tensor, scale: int) -> Tensor:
-    """A wide blur, worked out at a small size."""
-    small = softened(softened(F.avg_pool2d(x, scale, ceil_mode=True)))
+def wide_blur(x: Tensor, scale: int) -> Tensor:
+    """Blur over about `scale` pixels each way. It is cheap, because it is computed at a size `scale` times smaller."""
+    small = binomial_blur(binomial_blur(F.avg_pool2d(x, scale, ceil_mode=True)))
     return F.interpolate(small, scale_factor=scale, mode="bilinear")[..., : x.shape[2], : x.shape[3]]
 
 
@@ -40,8 +41,8 @@ def resize(x: Tensor, height: int, width: int) -> Tensor:
     return x if x.shape[2:] == (height, width) else F.interpolate(x, (height, width), mode="bicubic", antialias=True)
 
 
-def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
-    """Pad by reflection, however small the image."""
+def pad_reflect(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
+    """Pad by so many pixels on each side with mirror images, the edge included, however small the image is."""
     for axis, before, after in ((-2, top, bottom), (-1, left, right)):
         if torch.jit.is_tracing():  # the sizes are unknown
             length = x.shape[axis]
@@ -58,7 +59,10 @@ def mirrored(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
 
 
 def priming_noise(like: Tensor, priming: tuple[float, ...], generator: torch.Generator | None = None) -> Tensor:
-    """Noise at each octave, finest first: critics make texture from what is there, JPEG blocks if nothing else."""
+    """Return noise in the shape of `like`, with one deviation in `priming` for each octave, the finest first.
+
+    Critics make texture out of whatever detail they find. Without this noise, that would be a JPEG's blocks.
+    """
     total, (height, width) = torch.zeros_like(like), like.shape[2:]
     for octave, deviation in enumerate(priming):
         shape = (*like.shape[:2], *(math.ceil(side / 2**octave) for side in (height, width)))
@@ -67,8 +71,8 @@ def priming_noise(like: Tensor, priming: tuple[float, ...], generator: torch.Gen
     return total
 
 
-def sharpness(x: Tensor) -> float:
-    """Fine detail over coarser detail, in NCHW images."""
+def measure_sharpness(x: Tensor) -> float:
+    """Return the contrast of a batch's fine detail, as a share of that of detail four times as coarse."""
     x = x.mean(1, keepdim=True)
     fine, coarse = ((gaussian_blur(x, sigma) - gaussian_blur(x, 2 * sigma)).std() for sigma in (0.6, 2.4))
     return (fine / (coarse + 1e-9)).item()

@@ -1,4 +1,4 @@
-"""Opponent colours, cosines, and the energy of blocks in them."""
+"""Opponent colours, the discrete cosine transform (DCT), and the energy of an image's blocks in both."""
 
 import math
 
@@ -12,22 +12,26 @@ BLOCK = 16
 
 
 def colour_basis(channels: int) -> Tensor:
-    """Orthonormal rows: luma, then the two opponent colours."""
+    """Return an orthonormal matrix whose rows are luma and, for three channels, two opponent colours."""
     return F.normalize(torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]])[:channels, :channels], dim=1)
 
 
 def cosine_basis(size: int) -> Tensor:
+    """Return the orthonormal DCT-II matrix of this size, with one frequency in each row."""
     at = torch.arange(size)
     return F.normalize(torch.cos(math.pi * (at + 0.5) * at[:, None] / size), dim=1)
 
 
-def blocks(x: Tensor, side: int = BLOCK) -> Tensor:
-    """NCHW images as (N, blocks, C, side, side)."""
+def split_blocks(x: Tensor, side: int = BLOCK) -> Tensor:
+    """Cut NCHW images into square blocks, as (N, blocks, C, side, side). Any remainder at the edges is left out."""
     return x.unfold(2, side, side).unfold(3, side, side).flatten(2, 3).transpose(1, 2)
 
 
 class Spectrum(torch.nn.Module):
-    """The mean energy of blocks in each frequency band of each opponent colour. White noise gives σ² in all."""
+    """Measures the mean energy of blocks in each frequency band of each opponent colour.
+
+    White noise gives its variance in every band.
+    """
 
     colours: Tensor
     waves: Tensor
@@ -43,7 +47,7 @@ class Spectrum(torch.nn.Module):
         self.register_buffer("bands", members / members.sum(0), persistent=False)
 
     def forward(self, cut: Tensor) -> Tensor:
-        """(..., C, 16, 16) to (..., C, bands)."""
+        """Return the (..., C, bands) energies of (..., C, 16, 16) blocks."""
         cut = cut - cut.mean((-2, -1), keepdim=True)
         cosines = (self.waves @ cut @ self.waves.T).flatten(-2)
         return (self.colours @ cosines).square() @ self.bands

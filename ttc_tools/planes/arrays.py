@@ -1,4 +1,4 @@
-"""The arrays and tensors that Python callers hand over, as rasters, and results in the form that each came in."""
+"""Turning the arrays and tensors that Python callers pass into rasters, and results back into the same form."""
 
 import math
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from torch import Tensor
 from ttc_tools.errors import TtcError
 from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import axes_of
-from ttc_tools.ops.pixels import as_tensor, joined
+from ttc_tools.ops.pixels import as_tensor, concatenate
 from ttc_tools.planes.raster import Raster
 
 _ORDER = "NTZCYXS"  # N is separate images, C is independent channels, and S is colour
 
 
-def _checked(axes: str, shape: Sequence[int]) -> str:
+def _check_axes(axes: str, shape: Sequence[int]) -> str:
     if not (
         isinstance(axes, str) and {*"YX"} <= set(axes) <= {*"TZCYXS"} and len(set(axes)) == len(axes) == len(shape)
     ):
@@ -31,11 +31,12 @@ def _checked(axes: str, shape: Sequence[int]) -> str:
 
 
 def _axes_of(image: Any, axes: str | None) -> str:
+    """Return the letters for an image's dimensions: those that were given, or the usual ones for its kind."""
     if not isinstance(image, np.ndarray | Tensor):
         kinds = f"{'' if axes else 'a PIL image, '}a NumPy array or a tensor"
         raise TtcError(f"expected {kinds}, not {type(image).__name__}")
     if axes is not None:
-        return _checked(axes, image.shape)
+        return _check_axes(axes, image.shape)
     if isinstance(image, np.ndarray):
         page_of(image)  # which says what is wrong with the shape
         return "YXS"[: image.ndim]
@@ -44,14 +45,21 @@ def _axes_of(image: Any, axes: str | None) -> str:
     return "NSYX"[-image.ndim :]
 
 
-class GivenImage:
-    """A tensor's pixels stay on its device. An NCHW one is a raster for each of its images."""
+class ArrayInput:
+    """A caller's image, held as `rasters`: one for each image of an NCHW tensor, and otherwise one in all.
+
+    A tensor's pixels stay on its device.
+    """
 
     def __init__(self, image: Image.Image | np.ndarray | Tensor, axes: str | None) -> None:
         if isinstance(image, Image.Image) and axes is None:
             page = page_of(image)
             self._image: Any = page.pixels
-            self._axes, self._sizes, self.rasters = "YX", {"Y": image.height, "X": image.width}, [Raster.of(page)]
+            self._axes, self._sizes, self.rasters = (
+                "YX",
+                {"Y": image.height, "X": image.width},
+                [Raster.from_page(page)],
+            )
             return
         self._image, self._axes = image, _axes_of(image, axes)
         self._sizes = dict(zip(self._axes, self._image.shape, strict=True))
@@ -62,7 +70,7 @@ class GivenImage:
         else:
             dtype = self._image.dtype
         blank = np.broadcast_to(np.zeros((), dtype), (math.prod(shape[1:4]), *shape[4:]))
-        page = page_of(blank[0]).holding(blank)
+        page = page_of(blank[0]).with_pixels(blank)
         page.axes = {axis: places for axis, places in axes_of("TZC", shape[1:4]).items() if axis in self._axes}
 
         def by_image(values: Tensor) -> Tensor:
@@ -73,15 +81,15 @@ class GivenImage:
         masked = by_image(as_tensor(np.ma.getmaskarray(self._image)))[0] if np.ma.is_masked(image) else None
         self.rasters = [Raster(page, each, masked=masked) for each in by_image(pixels)]
 
-    def _assembled(self, rasters: Sequence[Raster], axes: str) -> Any:
+    def _assemble(self, rasters: Sequence[Raster], axes: str) -> Any:
         letters = [axis for axis in _ORDER if axis in axes]
-        ordered = joined([raster.pixels for raster in rasters]).reshape([self._sizes[axis] for axis in letters])
+        ordered = concatenate([raster.pixels for raster in rasters]).reshape([self._sizes[axis] for axis in letters])
         pixels = ordered.permute([letters.index(axis) for axis in axes])
         return pixels.to(self._image.device) if isinstance(self._image, Tensor) else pixels.cpu().numpy()
 
-    def like(self, rasters: Sequence[Raster]) -> Any:
-        """Results for `rasters`, of the kind, shape and type that was given."""
-        result, dtype = self._assembled(rasters, self._axes), self._image.dtype
+    def restore(self, rasters: Sequence[Raster]) -> Any:
+        """Return results for `rasters` in the kind, shape and type that the caller passed."""
+        result, dtype = self._assemble(rasters, self._axes), self._image.dtype
         if isinstance(result, Tensor):
             return result.to(dtype)
         if isinstance(self._image, np.ma.MaskedArray):
@@ -90,6 +98,6 @@ class GivenImage:
             )
         return result.astype(dtype, copy=False)
 
-    def maps(self, rasters: Sequence[Raster]) -> np.ndarray | Tensor:
-        """Grey rasters, in the shape that was given without its colours."""
-        return self._assembled(rasters, self._axes.replace("S", ""))
+    def restore_maps(self, rasters: Sequence[Raster]) -> np.ndarray | Tensor:
+        """Return grey rasters, such as noise maps, in the caller's shape without its axis of colours."""
+        return self._assemble(rasters, self._axes.replace("S", ""))

@@ -1,4 +1,4 @@
-"""Telling from the values alone that a plane is not an ordinary picture."""
+"""Guesses about planes that are not ordinary pictures: labels, masks and undeclared colour mosaics."""
 
 import math
 
@@ -9,8 +9,8 @@ _SAMPLE = 2**17  # pixels
 _BLOCK = 8  # cells of a mosaic
 
 
-def bands(plane: Tensor, hidden: Tensor | None, height: int, pixels: int = _SAMPLE) -> Tensor:
-    """Bands of rows from all over an HWC plane, as float64 (bands, height, W, C), with NaN for what is hidden."""
+def sample_bands(plane: Tensor, hidden: Tensor | None, height: int, pixels: int = _SAMPLE) -> Tensor:
+    """Return bands of rows from all over an HWC plane, as float64 (bands, height, W, C). Hidden samples are NaN."""
 
     def some(x: Tensor) -> Tensor:
         return x[: len(x) // height * height].unflatten(0, (-1, height))[:: max(x[..., 0].numel() // pixels, 1)]
@@ -20,13 +20,13 @@ def bands(plane: Tensor, hidden: Tensor | None, height: int, pixels: int = _SAMP
 
 
 def is_flat_regions(plane: Tensor, hidden: Tensor | None = None) -> bool:
-    """Whether an HWC plane is labels, a mask or a dither, in which values are names and their mean would be wrong.
+    """Return whether an HWC plane is labels, a mask or a dither, whose values are names that must not be averaged.
 
     In those, most values come in patches. In a noisy picture most do not, however large its blank parts.
     """
     if min(plane.shape[:2]) < 4:
         return False
-    keys = sum(part * math.pi**power for power, part in enumerate(bands(plane, hidden, 3).unbind(3)))
+    keys = sum(part * math.pi**power for power, part in enumerate(sample_bands(plane, hidden, 3).unbind(3)))
     assert isinstance(keys, Tensor)  # one number for each colour
     here = keys[:, :-1, :-1]
     shown, inside = here.isfinite(), (here == keys[:, :-1, 1:]) & (here == keys[:, 1:, :-1])
@@ -44,14 +44,14 @@ def is_flat_regions(plane: Tensor, hidden: Tensor | None = None) -> bool:
 
 
 def is_mosaic(plane: Tensor, hidden: Tensor | None = None) -> bool:
-    """Whether a grey HWC plane lies under a 2×2 colour filter.
+    """Return whether a grey HWC plane lies under a 2×2 colour filter.
 
     Then the differences within a cell keep their sign from cell to cell, which those of noise and detail do not.
     """
     side = 2 * _BLOCK
     if plane.shape[2] > 1 or min(plane.shape[:2]) < 2 * side:
         return False
-    blocks = bands(plane, hidden, side)[..., 0].unfold(2, side, side).transpose(1, 2).flatten(0, 1)
+    blocks = sample_bands(plane, hidden, side)[..., 0].unfold(2, side, side).transpose(1, 2).flatten(0, 1)
     blocks = blocks[blocks.sum((1, 2)).isfinite()]
     if not len(blocks):
         return False

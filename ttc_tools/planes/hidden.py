@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.pixels import as_signed, as_tensor, floats
+from ttc_tools.ops.pixels import as_signed, as_tensor, to_float
 from ttc_tools.planes.raster import Raster
 
 _REACH = 24  # pixels: critics hardly see further
 
 
-def hidden_in(raster: Raster) -> Tensor | None:
-    """A mask of the shape of a raster's colours, or None if nothing is hidden."""
+def find_hidden(raster: Raster) -> Tensor | None:
+    """Return a mask of the hidden samples, in the shape of a raster's colours, or None if there are none."""
     page, colours = raster.page, raster.pixels[..., : raster.page.colours]
     # A sum is far quicker than a mask, and is finite only if all of its terms are.
     masks = [~colours.isfinite()] if colours.is_floating_point() and not colours.sum().isfinite() else []
@@ -27,8 +27,11 @@ def hidden_in(raster: Raster) -> Tensor | None:
     return reduce(torch.logical_or, masks).expand(colours.shape) if masks else None
 
 
-def _mirrors(hidden: Tensor) -> tuple[Tensor, Tensor]:
-    """Hidden pixels near shown ones, and their mirror images across the nearest edge, as rows and columns."""
+def _find_mirror_images(hidden: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the hidden pixels that are near shown ones, and their mirror images across the nearest edge.
+
+    `hidden` is an HW mask, and both results are (2, count) rows and columns.
+    """
     waiting = F.pad(hidden, [1] * 4)
     beside = waiting[:-2, 1:-1] | waiting[2:, 1:-1] | waiting[1:-1, :-2] | waiting[1:-1, 2:]
     front = origin = (beside & ~hidden).nonzero().T
@@ -49,14 +52,17 @@ def _mirrors(hidden: Tensor) -> tuple[Tensor, Tensor]:
     return place, torch.where(hidden[*mirror], origin, mirror)
 
 
-def filled(plane: Tensor, hidden: Tensor) -> Tensor:
-    """A copy in which hidden samples depend only on shown ones: mirrored near them, so that no edge appears."""
+def fill_hidden(plane: Tensor, hidden: Tensor) -> Tensor:
+    """Return a copy of an HWC plane whose hidden samples are made from shown ones alone.
+
+    Near shown samples they are mirror images, so that no edge appears, and elsewhere they are the median.
+    """
     result, mask, every = plane.clone(), None, int((plane[..., 0].numel() / 1e5) ** 0.5) + 1
     for channel in range(plane.shape[2]):
         if mask is None or not torch.equal(mask, hidden[..., channel]):
             mask = hidden[..., channel]
-            place, mirror = _mirrors(mask)
-        few = floats(plane[::every, ::every, channel])[~mask[::every, ::every]]
+            place, mirror = _find_mirror_images(mask)
+        few = to_float(plane[::every, ::every, channel])[~mask[::every, ::every]]
         values = as_signed(result[..., channel])
         typical = as_signed(few.median().to(plane.dtype)) if len(few) else values[*mirror[:, :1]].sum().to(values.dtype)
         values.masked_fill_(mask, typical)

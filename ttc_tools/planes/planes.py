@@ -1,4 +1,4 @@
-"""From a raster to the planes that a bundle should see, and from their results back to rasters."""
+"""Taking a raster apart into the planes that a bundle should see, and putting their results together again."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,16 +11,16 @@ from torch import Tensor
 
 from ttc_tools.errors import OVERRIDE
 from ttc_tools.images.picture import Place
-from ttc_tools.ops.pixels import as_signed, extremes, floats, put
+from ttc_tools.ops.pixels import as_signed, min_max, store_rounded, to_float
 from ttc_tools.planes import counts
 from ttc_tools.planes.guesses import is_flat_regions, is_mosaic
-from ttc_tools.planes.hidden import filled, hidden_in
+from ttc_tools.planes.hidden import fill_hidden, find_hidden
 from ttc_tools.planes.raster import Raster
 
 
 @dataclass
 class Plane:
-    """One grey or RGB picture, as HWC."""
+    """One grey or RGB picture, as HWC, with room for its results."""
 
     pixels: Tensor  # with stand-ins for what is hidden
     hidden: Tensor | None
@@ -31,12 +31,13 @@ class Plane:
 
     @property
     def is_wanted(self) -> bool:
+        """This is false for a frame that is there only to help its neighbours."""
         window = self.raster.page.window
         return window is None or self.index[0] in window.wanted
 
 
-def batches(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
-    """Planes of one shape together, up to so many pixels."""
+def batch_planes(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
+    """Yield lists of planes of one shape, each with up to so many pixels in all, or else a single plane."""
     alike = defaultdict(list)
     for plane in planes:
         alike[plane.pixels.shape].append(plane)
@@ -45,7 +46,8 @@ def batches(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
         yield from (some[start : start + count] for start in range(0, len(some), count))
 
 
-def _beside(original: Tensor, result: Tensor, whole: bool) -> Tensor:
+def _step_towards(original: Tensor, result: Tensor, whole: bool) -> Tensor:
+    """Return the next value from `result` towards `original`: the next whole number, or the next float."""
     return result + (original - result).sign() if whole else result.nextafter(original)
 
 
@@ -60,14 +62,14 @@ class Planes:
     def __init__(self, raster: Raster, results: int, *, measured: bool = False, guesses: bool = False) -> None:
         page, pixels = raster.page, raster.pixels
         self.raster, self._measured, self._guesses, self._notes = raster, measured, guesses, list(page.notes)
-        self._places, self._mask, self._spared = [] if page.two_level else list(page.groups()), hidden_in(raster), 0
+        self._places, self._mask, self._spared = [] if page.two_level else list(page.groups()), find_hidden(raster), 0
         if page.two_level:
             self._notes.append("it has only black and white, and was left unchanged")
         # Wider integers, and their no-data values, may not survive as float32.
         narrow = measured and not (raster.unrounded or pixels.is_floating_point())
-        narrow = narrow and (pixels.itemsize <= 2 or max(map(abs, extremes(pixels.flatten(0, 1)))) < 2**24)
+        narrow = narrow and (pixels.itemsize <= 2 or max(map(abs, min_max(pixels.flatten(0, 1)))) < 2**24)
         self._exact = narrow and any(self._has_few_counts(place) for group in self._places for place in group)
-        dtype = torch.float32 if self._exact else floats(pixels[:0]).dtype if raster.unrounded else pixels.dtype
+        dtype = torch.float32 if self._exact else to_float(pixels[:0]).dtype if raster.unrounded else pixels.dtype
         self._results = [pixels.to(dtype, copy=True) for _ in range(results)]
 
     def split_colours(self) -> None:
@@ -84,10 +86,10 @@ class Planes:
                 return False
             plane = as_signed(plane)[~hidden].view(plane.dtype)
         sample = plane[:: min(len(plane) // 256, plane.numel() // 2**17) + 1]
-        return counts.are_few(floats(sample)) and len(set(extremes(plane))) > 1
+        return counts.has_few_counts(to_float(sample)) and len(set(min_max(plane))) > 1
 
     def _sites(self, group: list[Place]) -> Iterator[list[Place]]:
-        """The group itself, or one for each site of its mosaic."""
+        """Yield the group itself, or if it lies under a colour mosaic, one group for each site of that."""
         period = self.raster.page.mosaic
         if self._guesses and not period and is_mosaic(self.raster.pixels[group[0]], self._hidden(group[0])):
             period = (2, 2)
@@ -99,6 +101,7 @@ class Planes:
             ]
 
     def _is_spared(self, place: Place) -> bool:
+        """Return whether a plane is left unchanged, because it looks like labels or is wholly hidden."""
         plane, hidden = self.raster.pixels[place], self._hidden(place)
         if self._guesses and is_flat_regions(plane, hidden):
             self._notes.append(f"flat regions, such as labels or a mask, were left unchanged; {OVERRIDE}")
@@ -108,47 +111,50 @@ class Planes:
 
     @cached_property
     def groups(self) -> list[list[Plane]]:
-        """For each channel, its frames."""
+        """These are the planes to process: a list of frames for each channel."""
         kept = ([place for place in group if not self._is_spared(place)] for group in self._places)
         return [[self._plane(place) for place in places] for group in kept if group for places in self._sites(group)]
 
     def _plane(self, place: Place) -> Plane:
         pixels, hidden = self.raster.pixels[place], self._hidden(place)
-        shown = pixels if hidden is None else filled(pixels, hidden)
+        shown = pixels if hidden is None else fill_hidden(pixels, hidden)
         return Plane(shown, hidden, [each[place] for each in self._results], place, self.raster)
 
-    def _loses(self, plane: Plane, result: Tensor) -> bool:
+    def _rounding_loses_signal(self, plane: Plane, result: Tensor) -> bool:
         shown = ... if plane.hidden is None else ~plane.hidden
         if plane.hidden is not None and plane.hidden.all():
             return False
-        return counts.loses(floats(plane.pixels)[shown], result[plane.index][shown], torch.iinfo(plane.pixels.dtype))
+        return counts.rounding_loses_signal(
+            to_float(plane.pixels)[shown], result[plane.index][shown], torch.iinfo(plane.pixels.dtype)
+        )
 
-    def _finished(self, result: Tensor, planes: list[Plane]) -> Tensor:
+    def _finish(self, result: Tensor, planes: list[Plane]) -> Tensor:
+        """Put hidden values back into a result, round it if that loses nothing, and keep it within the page's range."""
         page, original = self.raster.page, self.raster.pixels
         for plane in planes:
             if plane.hidden is not None:
                 ours, before = as_signed(result[plane.index]), as_signed(original[plane.index].to(result.dtype))
                 ours.copy_(before.where(plane.hidden, ours))
-        if self._exact and not any(self._loses(plane, result) for plane in planes):
-            put(rounded := torch.empty_like(original), result)
+        if self._exact and not any(self._rounding_loses_signal(plane, result) for plane in planes):
+            store_rounded(rounded := torch.empty_like(original), result)
             result = rounded
         if page.bits and not result.is_floating_point():
             for frame in result:
-                frame.copy_(floats(frame).clamp_(max=page.value_range[1]))
+                frame.copy_(to_float(frame).clamp_(max=page.value_range[1]))
         if page.no_data is not None and page.no_data.any():
             # A measurement must not come out as the value that stands for none.
             fill = page.no_data_value()
             for frame, before in zip(result, original, strict=True):
-                after, before = floats(frame), floats(before.to(frame.dtype))
-                moved = _beside(before, after, whole=not frame.is_floating_point())
+                after, before = to_float(frame), to_float(before.to(frame.dtype))
+                moved = _step_towards(before, after, whole=not frame.is_floating_point())
                 frame.copy_(moved.where((after == fill) & (before != fill), after))
         return result
 
     def rasters(self) -> list[Raster]:
-        """One for each result. It holds floats in place of integers where rounding would lose signal."""
+        """Return a raster for each result. It holds floats in place of integers where rounding would lose signal."""
         planes = [plane for group in self.groups for plane in group if plane.is_wanted]
         noise = [0.0] * self._spared + [
             plane.noise * self.raster.page.unit for plane in planes if plane.noise is not None
         ]
         page = replace(self.raster.page, notes=tuple(self._notes), noise=tuple(noise))
-        return [replace(self.raster, page=page, pixels=self._finished(result, planes)) for result in self._results]
+        return [replace(self.raster, page=page, pixels=self._finish(result, planes)) for result in self._results]

@@ -1,4 +1,4 @@
-"""Choosing where to compute."""
+"""Choosing the device to compute on, and coping with the limits of its memory."""
 
 import ctypes
 import os
@@ -10,15 +10,18 @@ from contextlib import contextmanager
 
 import torch
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 
 _NO_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|bad_alloc|could not (create|execute) a primitive$"
 )
 
 
-def _cuda_problem(index: int) -> str | None:
-    """The driver can count a GPU that this build of torch cannot compute on, and only trying tells."""
+def _find_cuda_problem(index: int) -> str | None:
+    """Return why a GPU cannot be used, or None if it can.
+
+    The driver may count a GPU that this build of torch cannot compute on, and only trying tells.
+    """
     if not torch.cuda.is_available():
         return "torch cannot use its driver"
     try:
@@ -26,12 +29,16 @@ def _cuda_problem(index: int) -> str | None:
             ones = torch.ones(1, 1, 2, 2, device=f"cuda:{index}")
             torch.nn.functional.conv2d(ones + ones, ones).item()
     except (RuntimeError, AssertionError) as error:
-        return reason(error).split(" Search for")[0].split(" CUDA kernel errors")[0]
+        return describe_error(error).split(" Search for")[0].split(" CUDA kernel errors")[0]
     return None
 
 
 def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] | None = None) -> torch.device:
-    """`auto` takes CUDA, then MPS, then the CPU, and tells `note` if a GPU is of no use. A named device must work."""
+    """Return the device of this name. `auto` means CUDA, or else MPS, or else the CPU.
+
+    If `auto` finds a GPU that cannot be used, it tells `note` and returns the CPU. Raises TtcError if a device that was
+    asked for by name does not work.
+    """
     kind, _, number = str(name).partition(":")
     if kind == "cpu":
         return torch.device("cpu")
@@ -44,7 +51,7 @@ def pick_device(name: str | torch.device = "auto", note: Callable[[str], None] |
     index = int(number or os.environ.get("LOCAL_RANK", "0")) if kind == "cuda" else 0  # torchrun: a GPU for each rank
     if index >= counts[kind]:
         raise TtcError(f"device {name} is not available on this machine; try --device cpu")
-    if kind == "cuda" and (problem := _cuda_problem(index)):
+    if kind == "cuda" and (problem := _find_cuda_problem(index)):
         if not automatic:
             raise TtcError(f"device {name} is not available ({problem}); try --device cpu")
         if note:
@@ -60,13 +67,13 @@ def return_freed_memory() -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error type for it."""
+    """Return whether an error means that memory ran out. Only CUDA has an error type for that."""
     return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
 
 
 @contextmanager
 def explaining_memory(device: torch.device) -> Iterator[None]:
-    """Raise TtcError if it runs out."""
+    """Turn running out of memory inside the block into a TtcError that says what to try."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
@@ -76,8 +83,11 @@ def explaining_memory(device: torch.device) -> Iterator[None]:
         raise TtcError(f"{device} is out of memory{advice}") from None
 
 
-def within_memory(work: Callable[[int], None], tile: int | None, device: torch.device) -> None:
-    """Call `work` with the side of a tile, and again with smaller ones while memory runs out."""
+def run_within_memory(work: Callable[[int], None], tile: int | None, device: torch.device) -> None:
+    """Call `work` with the side of a tile, and again with half of that side for as long as memory runs out.
+
+    With no `tile`, the first side is the default for the device.
+    """
     tile = tile or (640 if device.type == "cpu" else 2048)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""How exactly to compute."""
+"""Choosing how many bits to compute with, without disturbing the caller's own settings of torch."""
 
 import threading
 from collections.abc import Iterator
@@ -18,15 +18,20 @@ _backends: Any = torch.backends
 
 
 def has_tf32(device: torch.device) -> bool:
+    """Return whether a device can convolve in TF32, which has float32's range but only ten bits of fraction."""
     return device.type == "cuda"
 
 
 def has_bfloat16_units(device: torch.device) -> bool:
+    """Return whether a device is a CPU that computes in bfloat16 faster than in float32."""
     return device.type == "cpu" and _backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
-def automatic(device: torch.device, pixels: int) -> Mode:
-    """For planes of this size. Mixing is not chosen on CUDA, where it has never been checked."""
+def choose_mode(device: torch.device, pixels: int) -> Mode:
+    """Return the quickest mode that is known to be safe for planes of so many pixels.
+
+    On CUDA that is never `mixed`, which has not been checked there.
+    """
     return "mixed" if has_bfloat16_units(device) and pixels >= _WORTH_MIXING else "tf32"
 
 
@@ -48,6 +53,7 @@ class _Flag:
 
     @contextmanager
     def set_to(self, value: object) -> Iterator[None]:
+        """Ask for this value inside the block."""
         with self._lock:
             if not self._wanted:
                 self._own = getattr(self._owner, self._name)
@@ -69,9 +75,10 @@ _BENCHMARK = _Flag(_backends.cudnn, "benchmark", strict=False)
 
 @contextmanager
 def precision(device: torch.device, mode: Mode = "full", repeatable: bool = True) -> Iterator[None]:
-    """The caller's own settings are set aside and put back. If not `repeatable`, CUDA seeks the fastest kernels.
+    """Compute in this mode inside the block, and put the caller's settings back afterwards.
 
-    Only the settings for single operations are used: torch's older ones raise once a caller has touched these.
+    If not `repeatable`, CUDA searches for the fastest kernels, whose results may vary. Only torch's settings for single
+    operations are touched, since its older ones raise once a caller has used these.
     """
     with ExitStack() as stack:
         if has_tf32(device):
@@ -85,22 +92,27 @@ def precision(device: torch.device, mode: Mode = "full", repeatable: bool = True
 
 
 def current_mode() -> Mode:
+    """Return the mode of the innermost `precision` block on this thread."""
     return _mode.get()
 
 
 def hidden_type(x: Tensor) -> torch.dtype:
-    """For the layers that do not see the image `x`."""
+    """Return the type for a network's hidden layers, given its input `x`. It has 16 bits in `mixed` mode."""
     if _mode.get() != "mixed":
         return x.dtype
     return torch.bfloat16 if x.is_cpu else torch.float16
 
 
 def uses_tf32(device: torch.device) -> bool:
+    """Return whether convolutions on this device are now rounded to TF32."""
     return has_tf32(device) and _mode.get() != "full"
 
 
-def filtered(image: Tensor, kernel: Tensor, exact: bool) -> Tensor:
-    """A convolution; if `exact`, with all of float32's bits. TF32 keeps ten, and faint noise lies below them."""
+def convolve(image: Tensor, kernel: Tensor, exact: bool) -> Tensor:
+    """Convolve NCHW images with a kernel, without padding.
+
+    If `exact`, all of float32's bits are used even in TF32 mode, since faint noise lies below the ten that TF32 keeps.
+    """
     if not (exact and uses_tf32(image.device)):
         return F.conv2d(image, kernel)
     with _CONVOLUTIONS.set_to("ieee"):

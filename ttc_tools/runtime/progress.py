@@ -9,7 +9,10 @@ _listener: ContextVar[Callable[[int], None] | None] = ContextVar("listener", def
 
 @contextmanager
 def listening(listener: Callable[[int], None]) -> Iterator[None]:
-    """It is called often, with the number of samples just finished. What it raises ends the work."""
+    """Call `listener` often during the block, with the number of samples just finished.
+
+    Whatever it raises ends the work, which is how a caller cancels.
+    """
     token = _listener.set(listener)
     try:
         yield
@@ -17,6 +20,7 @@ def listening(listener: Callable[[int], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def beat(samples: int = 0) -> None:
+def report_progress(samples: int = 0) -> None:
+    """Tell this thread's listener, if it has one, that so many more samples are finished."""
     if listener := _listener.get():
         listener(samples)

@@ -1,7 +1,7 @@
 """Time worked: the monotonic clock less the pauses in which this process did not run, as when a laptop sleeps."""
 
 import threading
-import time
+from time import monotonic, sleep
 
 _BEAT_SECONDS = 0.5
 _PAUSE_SECONDS = 5.0  # A busy machine delays a beat, but not by this much.
@@ -19,13 +19,13 @@ class Stopwatch:
         """Notice pauses from now on. A second call does nothing."""
         with self._lock:
             if not self._thread.is_alive():
-                self._last_beat = time.monotonic()
+                self._last_beat = monotonic()
                 self._thread = threading.Thread(target=self._keep_beating, name="ttc-stopwatch", daemon=True)
                 self._thread.start()
 
     def _beat(self) -> float:
         with self._lock:
-            now = time.monotonic()
+            now = monotonic()
             if now - self._last_beat > _PAUSE_SECONDS:
                 self._pauses.append((self._last_beat, now))
             self._last_beat = now
@@ -33,7 +33,7 @@ class Stopwatch:
 
     def _keep_beating(self) -> None:
         while True:
-            time.sleep(_BEAT_SECONDS)
+            sleep(_BEAT_SECONDS)
             self._beat()
 
     def worked_since(self, started: float) -> float:

@@ -1,4 +1,4 @@
-"""The tasks. Each is a package with its `options`, its way of `applying`, and its `recipe` for training."""
+"""The tasks. Each is a package with three entry points: `options`, `applying`, and the `recipe` for training."""
 
 from dataclasses import dataclass, fields
 from importlib import import_module
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Task:
-    """What can be known of a task without importing torch."""
+    """Describes a task as far as that needs no torch, and imports its parts on demand."""
 
     name: str  # of its command and its package too
     default_bundle: str
@@ -28,22 +28,29 @@ class Task:
 
     @property
     def options(self) -> type["Options"]:
+        """This is the class of the options for applying its bundles."""
         return self._member("options", "Options")
 
     @property
     def applier(self) -> type["Applier"]:
+        """This is the class that applies its bundles."""
         return self._member("applying", "Applier")
 
     @property
     def recipe(self) -> type["Recipe"]:
+        """This is the class that trains its bundles."""
         return self._member("recipe", "Recipe")
 
     def check_takes_images(self) -> None:
+        """Raise TtcError if the task makes images from nothing, and so cannot be given one."""
         if not self.suffix:
             raise TtcError(f"this bundle generates images and takes none; use ttc {self.name}, or sample()")
 
     def read_options(self, given: dict[str, Any]) -> "Options":
-        """Raises TtcError for an option that is unknown, out of range, or set though it is another task's."""
+        """Return the task's options from keyword arguments.
+
+        Raises TtcError for an option that is unknown, out of range, or set though it is another task's.
+        """
         self.check_takes_images()
         own = [field.name for field in fields(self.options)]
         others = {field.name: (task, field) for task in image_tasks() for field in fields(task.options)}
@@ -74,10 +81,12 @@ TASKS = {
 
 
 def image_tasks() -> list[Task]:
+    """Return the tasks that take images."""
     return [task for task in TASKS.values() if task.suffix]
 
 
 def task_named(name: str) -> Task:
+    """Return the task of this name. Raises TtcError if there is none."""
     if name not in TASKS:
         raise TtcError(f"task cannot be {name!r}: this version of ttc knows {', '.join(TASKS)}")
     return TASKS[name]

@@ -11,7 +11,7 @@ MOST_SEED = 2**63 - 1
 
 
 def check_range(name: str, value: Any, low: float, high: float) -> None:
-    """Bounds that are both integers ask for an integer."""
+    """Raise TtcError unless a value is a number from `low` to `high`, and a whole one if both of those are integers."""
     whole = isinstance(low, int) and isinstance(high, int)
     is_number = isinstance(value, Integral if whole else Real)
     if not (is_number and low <= value <= high):
@@ -19,13 +19,13 @@ def check_range(name: str, value: Any, low: float, high: float) -> None:
 
 
 def option(default: Any, bounds: tuple[float, float] | None = None, **command_line: str) -> Any:
-    """A field of `Options`. With a `help` text, the task's command has it too."""
+    """Declare a field of `Options`, with its range. Given a `help` text, the task's command has it too."""
     return field(default=default, metadata={"bounds": bounds, "command_line": command_line})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Those of every task that takes images."""
+    """Holds the options of every task that takes images. They are checked as it is made."""
 
     steps: int | None = option(None, (0, 10**9), help="How many critics to apply. Default: what the bundle recommends.")
     strength: float = option(1.0, (0.0, 4.0), help="Scales the effect, from 0 (none) to 4.")

@@ -1,4 +1,4 @@
-"""What a task does to train a bundle."""
+"""The base class for training a bundle, which each task extends."""
 
 import copy
 import math
@@ -13,7 +13,7 @@ from torch import nn
 from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks.applying import Applier
-from ttc_tools.training.corpus import Corpus, Cutting
+from ttc_tools.training.corpus import Corpus, PatchSampling
 from ttc_tools.training.run import Run
 from ttc_tools.training.settings import Settings
 from ttc_tools.training.stages import Stage
@@ -24,7 +24,7 @@ Rows = list[tuple[int, int, Literal[1, 2]]]
 
 @dataclass
 class Recipe:
-    """A task loads its images as it is made, and sets `architecture` and `intensity`."""
+    """Says how one task trains: it loads the images, gives the stages of the run, and reviews the result."""
 
     settings: Settings
     source_path: Path | None
@@ -42,17 +42,19 @@ class Recipe:
         self.load()
 
     def load(self) -> None:
+        """Load the images, and set `architecture` and `intensity`. This is called as the recipe is made."""
         raise NotImplementedError
 
     def helpers(self) -> dict[str, nn.Module]:
-        """The networks that the bundle holds beside its critics, ready to be trained."""
+        """Return the networks that the bundle holds beside its critics, by name, ready to be trained."""
         return {}
 
     def stages(self, run: Run) -> list[Stage]:
+        """Return all the stages of a run in order, whether it is new or resumed."""
         raise NotImplementedError
 
     def review(self, run: Run) -> None:
-        """Say how the finished run went. Raises TtcError if its stack should not be kept."""
+        """Tell the user how the finished run went. Raises TtcError if its stack should not be kept."""
 
     def revert(self, run: Run) -> None:
         """Make the run's result the bundle that it started from."""
@@ -69,23 +71,26 @@ class Recipe:
         position.step_sizes[:], position.w1 = stack.step_sizes, [*manifest.w1]
         position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
 
-    def cutting(self, shrink_to: int | None = None, zooms: tuple[float, ...] = (1.0,)) -> Cutting:
+    def patch_sampling(self, shrink_to: int | None = None, zooms: tuple[float, ...] = (1.0,)) -> PatchSampling:
+        """Return how to take patches for these settings. A shorter run decodes and holds fewer pixels."""
         settings, minutes = self.settings, self.settings.minutes or 10
         pixels = settings.method.held_pixels // (4 if minutes < 1 else 1)
-        return Cutting(
+        return PatchSampling(
             settings.patch_size, min(settings.crop_size, 64), pixels, DECODED_A_MINUTE * minutes, shrink_to, zooms
         )
 
     def on_device(self, images: Corpus, channels: int) -> Corpus:
-        return images.mapped(lambda x: with_channels(x.to(self.device), channels))
+        """Return a corpus on the run's device, with so many channels."""
+        return images.map(lambda x: with_channels(x.to(self.device), channels))
 
 
-def bank(width: int, kernel: int = 0) -> Layer:
+def bank_layer(width: int, kernel: int = 0) -> Layer:
+    """Return a layer of stride 2 with a bank of `width` filters, and a convolution of that `kernel` unless it is 0."""
     return Layer(width, kernel, 2, bank=True)
 
 
 def paper_critic(channels: int, size: tuple[int, int], convolutions: Rows, dense: list[int]) -> Architecture:
-    """From rows of (channels, kernel, stride), and the widths of the hidden dense layers.
+    """Return one of the paper's critics, from rows of (channels, kernel, stride) and the widths of its dense layers.
 
     The network keeps the paper's scale, on which a slope of 1 is a gradient of length 1.
     """

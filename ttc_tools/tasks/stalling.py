@@ -1,4 +1,4 @@
-"""Whether later steps still did anything, where no image has a right answer to compare with."""
+"""Noticing when later steps no longer did anything, for tasks in which no image has a right answer."""
 
 import statistics
 
@@ -6,7 +6,7 @@ from ttc_tools.training.run import Run
 
 
 def stalled_after(w1: list[float], held_out_w1: list[float]) -> int | None:
-    """The step after which W₁ was small and, on held-out images, lost in its own noise.
+    """Return the step after which W₁ was small and, on held-out images, lost in its own noise, if there is one.
 
     The held-out figure alone will not do: a few images' colours sway it more than texture does.
     """
@@ -19,5 +19,6 @@ def stalled_after(w1: list[float], held_out_w1: list[float]) -> int | None:
 
 
 def note_stall(run: Run) -> None:
+    """Tell the user if a run's later steps did not help."""
     if step := stalled_after(run.position.w1, run.position.held_out_w1):
         run.observer.note(f"More steps stopped helping after step {step}: W₁ is near zero, on held-out images too.")

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ttc_tools.ops.filters import sharpness
-from ttc_tools.ops.spectra import Spectrum, blocks
+from ttc_tools.ops.filters import measure_sharpness
+from ttc_tools.ops.spectra import Spectrum, split_blocks
 
 
 @dataclass(frozen=True)
-class _Look:
+class _Statistics:
     floor: float  # fine-scale deviation in the flattest parts, out of 255
     whiteness: float  # how much of what is in those parts is fine, against coarse
     evenness: float  # 1 if that floor is the same all over an image
@@ -18,25 +18,25 @@ class _Look:
     darkest: float
 
 
-def _look(patches: Tensor) -> _Look:
+def _measure(patches: Tensor) -> _Statistics:
     x = patches[:: max(len(patches) // 400, 1)].cpu().mean(1, keepdim=True) * 127.5
-    energy = Spectrum(1)(blocks(x))[:, :, 0]
+    energy = Spectrum(1)(split_blocks(x))[:, :, 0]
     fine, coarse = energy[..., 3:5].mean(2).sqrt(), energy[..., 1:3].mean(2).sqrt()
     flattest = (fine + coarse).argsort(1)[:, : fine.shape[1] // 4]
     floor, under = (values.gather(1, flattest).mean(1) for values in (fine, coarse))
-    return _Look(
+    return _Statistics(
         floor.quantile(0.3).item(),
         ((floor + 0.02) / (under + 0.2)).median().item(),
         ((floor + 0.02) / (fine.quantile(0.6, dim=1) + 0.1)).median().item(),
-        sharpness(x),
+        measure_sharpness(x),
         x.std((1, 2, 3)).mean().item(),
         x.flatten(1)[:, ::7].quantile(0.01, dim=1).median().item() + 127.5,
     )
 
 
-def survey(source_patches: Tensor, target_patches: Tensor) -> tuple[str, str]:
-    """The task, and a sentence on what was seen."""
-    source, target = _look(source_patches), _look(target_patches)
+def compare_folders(source_patches: Tensor, target_patches: Tensor) -> tuple[str, str]:
+    """Return the name of the task that fits two folders' NCHW patches, and a sentence on what was seen."""
+    source, target = _measure(source_patches), _measure(target_patches)
     floors = f"flat areas vary by {source.floor:.1f}/255 in the source and {target.floor:.1f}/255 in the target"
     # Paint and foliage are rough too, but their roughness is coarse and comes and goes across a picture.
     if source.floor > 1.3 * target.floor and (source.evenness > 0.65 or source.whiteness > 0.5):

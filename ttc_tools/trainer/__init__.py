@@ -1,4 +1,4 @@
-"""`train`: what users call. Bad arguments are refused here, before torch is imported."""
+"""`train`, which users call. It refuses bad arguments before torch is imported."""
 
 import time
 from pathlib import Path
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def checkpoint_path(output: Path) -> Path:
+    """Return where the checkpoint of a run that writes `output` is kept."""
     return output.with_name(f"{output.name}.checkpoint")
 
 
@@ -53,13 +54,13 @@ def train(
     """
     from ttc_tools.bundles.file import read_bundle
     from ttc_tools.bundles.names import locate
-    from ttc_tools.tasks.choosing import named_task
-    from ttc_tools.training.settings import checked
+    from ttc_tools.tasks.choosing import task_from_settings
+    from ttc_tools.training.settings import check_settings
 
     STOPWATCH.watch()
-    started, given = started or time.monotonic(), checked(settings)
+    started, given = started or time.monotonic(), check_settings(settings)
     base = None if from_bundle in (None, "scratch") else read_bundle(locate(from_bundle or ""), str(from_bundle))
-    task = named_task(given, source is not None, target is not None, base[0].task if base else None)
+    task = task_from_settings(given, source is not None, target is not None, base[0].task if base else None)
     source, target, path = (None if location is None else Path(location) for location in (source, target, output))
     _check_output(path, resume, overwrite)
 

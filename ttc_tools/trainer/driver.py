@@ -1,4 +1,4 @@
-"""From checked arguments to a bundle: a task's recipe, run by the engine, fresh or resumed."""
+"""Running a task's recipe, new or resumed, and making a bundle of the result."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +9,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from ttc_tools.bundles.file import Tensors, read_bundle, sealed
+from ttc_tools.bundles.file import Tensors, read_bundle, seal
 from ttc_tools.bundles.manifest import Manifest
 from ttc_tools.bundles.names import built_in
 from ttc_tools.bundles.steps import with_steps
@@ -18,47 +18,51 @@ from ttc_tools.model import Model
 from ttc_tools.runtime.devices import is_out_of_memory, pick_device
 from ttc_tools.runtime.precision import precision
 from ttc_tools.tasks import Task
-from ttc_tools.tasks.choosing import default_base, seen_task
+from ttc_tools.tasks.choosing import default_base, task_from_images
 from ttc_tools.tasks.recipe import Recipe
 from ttc_tools.training.checkpoint import Position, check_unchanged, read_checkpoint
 from ttc_tools.training.corpus import fingerprint
 from ttc_tools.training.events import Observer
 from ttc_tools.training.pools import reseed
-from ttc_tools.training.presets import resolve
-from ttc_tools.training.ranks import agree, joined, rank, world_size
+from ttc_tools.training.presets import resolve_settings
+from ttc_tools.training.ranks import broadcast, process_group, rank, world_size
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Diverged
 from ttc_tools.transport.stack import Stack
 
 
 class Output(NamedTuple):
+    """Says where a run writes its bundle and its checkpoint, and whether it goes on from what is there."""
+
     bundle: Path
     checkpoint: Path
     resume: bool
 
 
 class Inputs(NamedTuple):
+    """Says what a run learns from, and what it starts from."""
+
     source: Path | None
     target: Path | None
     base: tuple[Manifest, Tensors] | None  # the bundle that the user named to start from
     from_scratch: bool
 
 
-def _recipe(
+def _make_recipe(
     task: Task | None, given: dict[str, Any], inputs: Inputs, device: torch.device, observer: Observer
 ) -> tuple[Recipe, dict[str, Any]]:
-    """And what the bundle will record of the run. That holds no path."""
+    """Return the task's recipe with its images loaded, and the bundle's record of the run, which has no path."""
     source, target, base, from_scratch = inputs
     if task is None:
         assert source is not None and target is not None
-        task = seen_task(source, target, given.get("crop_size", 48), observer.note)
+        task = task_from_images(source, target, given.get("crop_size", 48), observer.note)
     if not base and not from_scratch and (name := default_base(task, given)):
         base = read_bundle(built_in()[name])
-    settings, start = resolve(task.name, ({"steps": base[0].steps} if base else {}) | given, bool(base)), None
-    record = settings.recorded() | {"ranks": world_size()}
+    settings, start = resolve_settings(task.name, ({"steps": base[0].steps} if base else {}) | given, bool(base)), None
+    record = settings.to_record() | {"ranks": world_size()}
     if base:
         record["starting_bundle"] = base[0].sha256[:16]
-        start = task.applier.holding(*with_steps(*base, settings.steps))
+        start = task.applier.from_bundle(*with_steps(*base, settings.steps))
         start.stack.to(device)
     recipe = task.recipe(settings, source, target, start, device, observer.note)
     sides = {"source": source, "target": target}
@@ -74,11 +78,15 @@ def train_bundle(
     observer: Observer | None,
     started: float,
 ) -> Model:
+    """Train with checked settings, save the bundle if there is an `output`, and return its model.
+
+    With no `task`, it is guessed from the images. `started` is when the budget began, by `time.monotonic`.
+    """
     observer = Observer() if observer is None else observer
     device = pick_device(device_name, observer.note)
-    with _training_mode(device), joined(device):
+    with _training_mode(device), process_group(device):
         observer = observer if rank() == 0 else Observer()
-        recipe, record = _recipe(task, given, inputs, device, observer)
+        recipe, record = _make_recipe(task, given, inputs, device, observer)
         position, saved, extends = Position(record), dict[str, Tensor](), False
         if output and output.resume and output.checkpoint.exists():
             position, saved = read_checkpoint(output.checkpoint)
@@ -102,7 +110,7 @@ def train_bundle(
 
 
 def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
-    """Whether a finished run is to get more steps. Raises TtcError if anything else has changed."""
+    """Return whether a finished run is to get more steps. Raises TtcError if anything else has changed."""
     extends = record["steps"] > manifest.steps
     if extends and ("refine" in manifest.phases or manifest.architecture.estimator):
         raise TtcError(f"cannot add steps to {path}: its critics were refined together, or go with a noise estimator")
@@ -111,11 +119,11 @@ def _extends(manifest: Manifest, record: dict[str, Any], path: Path) -> bool:
 
 
 def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, extends: bool) -> Model:
-    """With `extends`, a finished stack gets more steps."""
+    """Run the stages that are left, review the result and save it. With `extends`, a finished stack gets more steps."""
     position, stages = run.position, recipe.stages(run)
     if extends:
         position.stage = [n for n, stage in enumerate(stages) if stage.phase == "transport"][len(run.stack)]
-    if agree(position.elapsed + position.stage, run.device) - (position.elapsed + position.stage):
+    if broadcast(position.elapsed + position.stage, run.device) - (position.elapsed + position.stage):
         raise TtcError("cannot resume: every machine needs the same checkpoint; put the output on a shared disk")
     run.observer.note(_announcement(run, adapts=recipe.base is not None))
     try:
@@ -126,21 +134,21 @@ def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, e
             kept = (
                 f"the {len(run.stack)} good critics are in {output.bundle}" if output else "output= would keep the rest"
             )
-        _close(output, _finished(recipe, run) if len(run.stack) else None)
+        _close(output, _to_model(recipe, run) if len(run.stack) else None)
         raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
     try:
         recipe.review(run)
     except TtcError as error:
         _close(output, None)
         raise TtcError(f"no bundle was written: {error}") from None
-    model = _finished(recipe, run)
+    model = _to_model(recipe, run)
     _close(output, model)
     return model
 
 
 @contextmanager
 def _training_mode(device: torch.device) -> Iterator[None]:
-    """What training needs of torch's state, put back afterwards."""
+    """Set torch's global state as training needs it inside the block, and put it back afterwards."""
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -171,7 +179,7 @@ def _announcement(run: Run, adapts: bool) -> str:
     return f"{verb} {settings.steps} steps on {where}. This will take about {about} (--minutes sets that)."
 
 
-def _finished(recipe: Recipe, run: Run) -> Model:
+def _to_model(recipe: Recipe, run: Run) -> Model:
     position = run.position
     fields = {
         "task": run.settings.task,
@@ -186,10 +194,11 @@ def _finished(recipe: Recipe, run: Run) -> Model:
     fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases")}
     fields["settings"] = position.settings | {"minibatches": position.minibatches}
     tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}
-    return Model(sealed(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
+    return Model(seal(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
 
 
 def _close(output: Output | None, model: Model | None) -> None:
+    """Save the model, if there is one, and remove the checkpoint."""
     if output and rank() == 0:
         if model:
             model.save(output.bundle)

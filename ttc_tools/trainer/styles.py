@@ -26,7 +26,10 @@ _LEAST_MINIBATCHES = 20 * _STEPS  # With fewer, the optimiser has not even warme
 
 
 def cached_path(pictures: Path) -> Path:
-    """By their contents, so that a painting may be renamed or moved, and another may take its name."""
+    """Return where the style of these pictures is cached.
+
+    It goes by their contents, so that a painting may be renamed or moved, and another may take its name.
+    """
     if not pictures.exists():
         raise TtcError(f"no such picture or folder: {pictures}")
     contents = sorted(file_digest(file) for file in images_at(pictures))
@@ -51,9 +54,9 @@ def style(
     observer: "Observer | None" = None,
     started: float | None = None,
 ) -> "Model":
-    """A model that paints in the manner of one picture, or of a folder. The first call for them takes 100 seconds.
+    """Return a model that paints in the manner of one picture, or of a folder. The first call takes 100 seconds.
 
-    `observer` and `started` are those of `train`.
+    `observer` and `started` are those of `train`. Raises TtcError if the machine is too busy to learn in that time.
     """
     started, path = started or time.monotonic(), cached_path(Path(pictures))
     if is_cached(path):

@@ -1,4 +1,4 @@
-"""Where a run has got to, saved as safetensors beside its output."""
+"""Saving where a run has got to, as safetensors beside its output."""
 
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,13 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ttc_tools.atomic import replacing
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 
 _KEY = "ttc_checkpoint_2"
 
 
 class Position(msgspec.Struct):
-    """All of a run's state that is not a tensor."""
+    """Holds all of a run's state that is not a tensor."""
 
     settings: dict[str, Any]  # with the folders' fingerprints
     stage: int = 0
@@ -32,12 +32,14 @@ class Position(msgspec.Struct):
 
 
 def write_checkpoint(path: Path, position: Position, tensors: dict[str, Tensor]) -> None:
+    """Write a checkpoint atomically, in place of the last one."""
     host = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with replacing(path) as draft:
         draft.write_bytes(save(host, {_KEY: msgspec.json.encode(position).decode()}))
 
 
 def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
+    """Return a checkpoint's position and tensors. Raises TtcError if it is damaged or from another version."""
     try:
         with safe_open(path, "pt") as file:
             if _KEY not in (file.metadata() or {}):
@@ -45,10 +47,13 @@ def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
             position = msgspec.json.decode(file.metadata()[_KEY], type=Position)
             return position, {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
     except (SafetensorError, msgspec.DecodeError, OSError) as error:
-        raise TtcError(f"cannot resume from {path} ({reason(error)}); use --overwrite to start again") from error
+        raise TtcError(
+            f"cannot resume from {path} ({describe_error(error)}); use --overwrite to start again"
+        ) from error
 
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], may_change: tuple[str, ...] = ()) -> None:
+    """Raise TtcError, naming each difference, unless a resumed run has the settings and images that it had before."""
     changes = []
     # A folder or a starting bundle may have been left out this time.
     gone = dict.fromkeys(name for name in before if name.endswith(("_images", "_bundle")))

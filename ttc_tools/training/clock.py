@@ -7,13 +7,13 @@ import torch
 from ttc_tools.runtime.stopwatch import STOPWATCH
 from ttc_tools.training.checkpoint import Position
 from ttc_tools.training.events import Observer, Progress
-from ttc_tools.training.ranks import agree
+from ttc_tools.training.ranks import broadcast
 from ttc_tools.training.settings import Settings
 
 CHECKPOINT_SECONDS = 15.0
 
 
-def _spoken(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
@@ -21,7 +21,10 @@ def _spoken(seconds: float) -> str:
 
 
 class Clock:
-    """Its readings are seconds worked, so they stand still in a pause, and carry on from one process to the next."""
+    """Shares a run's time among its stages, and reports progress.
+
+    Its readings are seconds worked, so they stand still in a pause, and carry on from one process to the next.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,11 @@ class Clock:
         observer: Observer,
         started: float,
     ) -> None:
-        """`stages` has each one's share of the time, iterations in place of that, and cost of an iteration."""
+        """Start the clock.
+
+        For each of the `stages` it takes a share of the time, a count of iterations that replaces that share if it is
+        given, and the relative cost of an iteration.
+        """
         self._minutes, self._device, self._position, self._observer = settings.minutes, device, position, observer
         self._shares, self._iterations, self._costs = zip(*stages, strict=True)
         self._started, self._earlier, self._saved_at = started, position.elapsed, time.monotonic()
@@ -40,17 +47,18 @@ class Clock:
         self._foretells = settings.method.fresh_samples  # which takes days, with no --minutes to say so
 
     def _now(self) -> float:
-        self._position.elapsed = agree(self._earlier + STOPWATCH.worked_since(self._started), self._device)
+        self._position.elapsed = broadcast(self._earlier + STOPWATCH.worked_since(self._started), self._device)
         return self._position.elapsed
 
     def allot(self) -> None:
-        """Give the stage its share of what is left, so that whatever ran over is made up for."""
+        """Give the present stage its share of the time that is left, so that whatever ran over is made up for."""
         if self._minutes:
             end = 60 * self._minutes - min(0.7 + 1.5 * self._minutes, 7)  # the checks and the file follow
             now, shares = self._now(), self._shares[self._position.stage :]
             self._position.stage_end = now + (end - now) * shares[0] / sum(shares)
 
     def share_done(self) -> float:
+        """Return how much of the present stage is done. At 1 it is over."""
         position, now = self._position, self._now()
         if position.stage_start is None:
             position.stage_start = now
@@ -60,13 +68,14 @@ class Clock:
         return done if position.iteration >= 2 else min(done, 0.9)  # however late, a stage does something
 
     def checkpoint_due(self) -> bool:
+        """Return whether it is time for a checkpoint. If it is, the wait for the next one starts."""
         due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         if due:
             self._saved_at = time.monotonic()
         return due
 
     def report(self, label: str, seconds_each: float, w1: float | None) -> None:
-        """After a round of iterations."""
+        """Tell the observer the run's progress, after a round whose iterations took `seconds_each`."""
         position, cost = self._position, self._costs[self._position.stage]
         if self._minutes:
             left = max(60 * self._minutes - position.elapsed, 0)
@@ -78,6 +87,8 @@ class Clock:
             work = [(count or 0) * each for count, each in zip(self._iterations, self._costs, strict=True)]
             left = self._pace * (sum(work[position.stage :]) - position.iteration * cost)
             if settled == 0 and self._foretells:
-                self._observer.note(f"Going by its first minibatches, this run will take about {_spoken(left)}.")
+                self._observer.note(
+                    f"Going by its first minibatches, this run will take about {_format_duration(left)}."
+                )
         done = position.elapsed / (position.elapsed + left + 1e-9)
         self._observer.progress(Progress(str(self._device), label, done, left, w1))

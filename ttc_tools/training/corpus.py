@@ -1,4 +1,4 @@
-"""A folder as a bounded number of patches, whatever its size."""
+"""Loading a folder of any size as a bounded number of patches."""
 
 import hashlib
 import math
@@ -17,23 +17,23 @@ from ttc_tools.images.colour import to_srgb
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import describe_passed_over, images_at
 from ttc_tools.images.picture import Page, Picture
-from ttc_tools.ops.filters import mirrored, resize
+from ttc_tools.ops.filters import pad_reflect, resize
 from ttc_tools.ops.pixels import Scale, with_channels
 
 REFERENCE = Path(__file__).parent / "reference"  # a few varied pictures
 _HELD_OUT_EVERY = 12  # one image in so many
 
-Shown = tuple[Page, np.ndarray]  # an HWC plane, and the page that it is from
-PlanesOf = Callable[[Path, list[Page]], list[Shown]]
+PagePlane = tuple[Page, np.ndarray]  # an HWC plane, and the page that it is from
+PlanesOf = Callable[[Path, list[Page]], list[PagePlane]]
 
 
 class NoImages(TtcError):
-    """None of the files could be used."""
+    """Says that none of a folder's files could be used."""
 
 
 @dataclass
 class Corpus:
-    """Patches as NCHW, about −1 to 1. The held-out ones come from images that are not trained on."""
+    """Holds a folder's patches as NCHW, about −1 to 1. The held-out ones come from images that are not trained on."""
 
     patches: Tensor
     held_out: Tensor
@@ -42,15 +42,17 @@ class Corpus:
     jpeg_quality: int | None = None
 
     def side(self, held_out: bool) -> Tensor:
+        """Return the held-out patches, or else those for training."""
         return self.held_out if held_out else self.patches
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Corpus":
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Corpus":
+        """Return the corpus with a function applied to both sets of patches."""
         return replace(self, patches=change(self.patches), held_out=change(self.held_out))
 
 
 @dataclass(frozen=True)
-class Cutting:
-    """How patches are taken from images."""
+class PatchSampling:
+    """Says how many patches are taken from a folder's images, and at what size and scale."""
 
     side: int
     smallest: int  # images with a shorter side are left out
@@ -63,7 +65,7 @@ class Cutting:
 
 
 def fingerprint(location: Path) -> str:
-    """Changes when images are added, removed, renamed or edited, but not when the folder is moved."""
+    """Return a hash that changes when images are added, removed, renamed or edited, but not when they all move."""
     files = images_at(location) if location.exists() else []
     digest = hashlib.sha256()
     for file in files:
@@ -76,7 +78,10 @@ def fingerprint(location: Path) -> str:
     return digest.hexdigest()
 
 
-def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: random.Random) -> Iterator[Tensor]:
+def _sample_patches(
+    plane: np.ndarray, scale: Scale, cutting: PatchSampling, count: int, chance: random.Random
+) -> Iterator[Tensor]:
+    """Yield `count` random CHW patches of an HWC plane, from top to bottom."""
     whole = None
     if cutting.shrink_to and (factor := cutting.shrink_to / min(plane.shape[:2])) < 1:
         whole = resize(scale.tensor(plane), *(round(side * factor) for side in plane.shape[:2]))
@@ -89,29 +94,33 @@ def _cut(plane: np.ndarray, scale: Scale, cutting: Cutting, count: int, chance: 
         patch = scale.tensor(plane[rows, columns]) if whole is None else whole[..., rows, columns]
         patch = resize(patch, *(min(round(span / zoom), cutting.side) for span in spans))
         if patch.shape[2:] != (cutting.side, cutting.side):
-            patch = mirrored(patch, 0, cutting.side - patch.shape[2], 0, cutting.side - patch.shape[3])
+            patch = pad_reflect(patch, 0, cutting.side - patch.shape[2], 0, cutting.side - patch.shape[3])
         yield patch[0]
 
 
 def _jpeg_quality(tables: dict[int, list[int]]) -> int:
-    """The quality setting that gives luma steps of this mean size. The standard table's mean is 57.6."""
+    """Return the JPEG quality whose luma steps have the mean size of these tables'. The standard table's is 57.6."""
     percent = 100 * float(np.mean(tables[0])) / 57.6
     return round(min(max(100 - percent / 2 if percent < 100 else 5000 / percent, 5), 100))
 
 
 def standard_pages(picture: Picture, srgb: bool = False) -> list[Page]:
-    """Grey, RGB or channels."""
+    """Return a picture's main pages as grey, RGB or channels. With `srgb`, any colour profile is applied too."""
     return [to_srgb(page) if srgb or page.colour in ("cmyk", "lab") else page for page in picture.main_pages]
 
 
-def _every_plane(file: Path, pages: list[Page]) -> list[Shown]:
+def _every_plane(file: Path, pages: list[Page]) -> list[PagePlane]:
     return list(Picture(pages).planes())
 
 
 def load_corpus(
-    folder: Path, cutting: Cutting, seed: int, warn: Callable[[str], None], planes_of: PlanesOf = _every_plane
+    folder: Path, cutting: PatchSampling, seed: int, warn: Callable[[str], None], planes_of: PlanesOf = _every_plane
 ) -> Corpus:
-    """One image is decoded at a time, and a folder with more images than there are patches is sampled."""
+    """Return patches from the images in a folder, or from one file. Unusable files are named through `warn`.
+
+    One image is decoded at a time, and a folder with more images than there are patches is sampled. `planes_of` picks
+    the planes to use from a file's pages. Raises NoImages if there are none.
+    """
     passed_over: list[Path] = []
     files, chance = images_at(folder, passed_over), random.Random(seed)
     chance.shuffle(files)
@@ -144,7 +153,7 @@ def load_corpus(
             count = min(
                 share // len(planes), math.ceil(cutting.repeats * plane.shape[0] * plane.shape[1] / cutting.side**2)
             )
-            for patch in _cut(plane, Scale.between(*page.value_range), cutting, count, chance):
+            for patch in _sample_patches(plane, Scale.between(*page.value_range), cutting, count, chance):
                 patches[len(owners)] = patch
                 owners.append(qualities.total())
                 deep.append(page.pixels.dtype != np.uint8)

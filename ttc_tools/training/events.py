@@ -7,6 +7,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Progress:
+    """Says how far a run has got. `w1` is the latest estimate of the distance left, if there is one."""
+
     device: str
     stage: str  # such as "step 3/30" or "refining"
     done: float  # of the whole run, 0 to 1
@@ -15,16 +17,22 @@ class Progress:
 
 
 class Observer:
-    """Subclass this and pass it to `train`. By default a run is silent."""
+    """Receives a run's messages, progress and pictures.
+
+    Subclass it and pass it to `train`, which is otherwise silent.
+    """
 
     def note(self, message: str) -> None:
-        """Something that the user should read."""
+        """Receive a message that the user should read."""
 
     def progress(self, progress: Progress) -> None:
-        """Called many times a second."""
+        """Receive the run's progress. This is called many times a second."""
 
     def preview(self, rows: np.ndarray) -> None:
-        """Held-out samples after each step, as (rows, N, H, W, C) from 0 to 1: the start, the present, the target."""
+        """Receive held-out samples after a step, as (3, N, H, W, C) from 0 to 1: at the start, now, and the target."""
 
     def comparison(self, rows: np.ndarray, names: list[str]) -> None:
-        """At the end, crops of inputs and what each bundle makes of them, as in `preview`, with each row's name."""
+        """Receive, at the end, crops of inputs and what each bundle makes of them.
+
+        `rows` is (rows, N, H, W, C) from 0 to 1, and `names` has a name for each row.
+        """

@@ -1,4 +1,4 @@
-"""The paper's steps as stages: where their samples come from, and what is checked and shown after each."""
+"""The paper's steps as stages of a run: where their samples come from, and what is checked and shown after each."""
 
 import copy
 import math
@@ -13,8 +13,17 @@ from ttc_tools.training import ttc
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.learner import Learner
 from ttc_tools.training.optimiser import Optimiser
-from ttc_tools.training.pools import TRAINING_COST, Pool, Samples, choose, crops, half_mirrored, renewed_by, reseed
-from ttc_tools.training.ranks import agree, rank
+from ttc_tools.training.pools import (
+    TRAINING_COST,
+    Pool,
+    Samples,
+    random_crops,
+    random_flip,
+    random_patches,
+    renewed_by,
+    reseed,
+)
+from ttc_tools.training.ranks import broadcast, rank
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Diverged, Stage
 from ttc_tools.transport.critic import Critic
@@ -24,8 +33,8 @@ _LEAST_SLOPE = 0.6  # a critic that has learned presses against the penalty's li
 
 
 @dataclass
-class Sides:
-    """μ₀ and ν."""
+class Distributions:
+    """Says how to sample the source distribution μ₀ and the target ν."""
 
     draw: Callable[[int, bool], Samples]  # so many source samples, from held-out images or not
     target: Corpus  # unless the samples bring their own "y"
@@ -36,9 +45,9 @@ class Sides:
 
 
 class _Shared:
-    """What lasts from one critic to the next: the pools, the optimiser, and on CUDA the graph."""
+    """Holds what lasts from one critic to the next: the pools, the optimiser, and on CUDA the graph."""
 
-    def __init__(self, run: Run, sides: Sides, share: float) -> None:
+    def __init__(self, run: Run, sides: Distributions, share: float) -> None:
         self.run, self.sides, self._share = run, sides, share
 
     def _pool(self, held_out: bool) -> Pool:
@@ -63,10 +72,10 @@ class _Shared:
 
     def minibatch(self) -> tuple[Tensor, Tensor]:
         size, sides = self.run.settings.batch_size, self.sides
-        batch = crops(self.pool.samples, size, sides.crop)
+        batch = random_crops(self.pool.samples, size, sides.crop)
         if "y" not in batch:
-            y = crops({"x": sides.target.patches}, size, sides.crop)["x"]
-            batch["y"] = half_mirrored(y) if sides.mirrors else y
+            y = random_crops({"x": sides.target.patches}, size, sides.crop)["x"]
+            batch["y"] = random_flip(y) if sides.mirrors else y
         return batch["x"], batch["y"]
 
     @cached_property
@@ -78,11 +87,14 @@ class _Shared:
 
 @dataclass(kw_only=True)
 class FitCritic(Stage):
+    """Fits the critic of one step, and appends it to the stack."""
+
     run: Run
     shared: _Shared
     step: int
 
     def begin(self) -> None:
+        """Start from the last critic, or from the starting bundle's if that is better."""
         ttc.warm_start(self.run.critic, self.run.stack)
         if self.run.settings.method.fresh_optimiser:
             self.shared.learner.optimiser.reset()
@@ -91,36 +103,40 @@ class FitCritic(Stage):
 
     @torch.no_grad()
     def _start_from(self, other: Critic) -> None:
-        """If it tells the sides apart better than the warm start does."""
+        """Take the weights of another critic, if it tells source from target better than the warm start does."""
         run = self.run
         self.refresh(0)
         reseed(run.device, run.settings.seed, "start", self.step)
         x, y = (torch.cat(side) for side in zip(*(self.shared.minibatch() for _ in range(4)), strict=True))
         ours, theirs = (ttc.objective(each, x, y, run.settings.penalty_weight).item() for each in (run.critic, other))
-        if not self.step or agree(theirs > ours, run.device):
+        if not self.step or broadcast(theirs > ours, run.device):
             run.critic.load_state_dict(other.state_dict())
 
     def learner(self) -> Learner:
+        """Return the learner that all steps share."""
         return self.shared.learner
 
     def refresh(self, iteration: int) -> None:
+        """Renew the pool of source samples: for each step, or in the paper's preset for each minibatch."""
         pool, fresh = self.shared.pool, self.run.settings.method.fresh_samples
         pool.advance(self.step * 10**9 + iteration if fresh else renewed_by(self.step, pool.chunks))
 
     def w1(self, loss: float) -> float:
+        """Return the objective, which is the negated loss."""
         return -loss
 
     @torch.no_grad()
-    def shortfall(self, losses: Tensor) -> str | None:
-        """A critic that starts from nothing takes a while to grow steep, and until then W₁ reads far too low."""
+    def why_unready(self, losses: Tensor) -> str | None:
+        """Say so if the first critic is not yet steep. It starts from nothing, and until then W₁ reads far too low."""
         if self.step or not len(losses) > 1 or not (-losses[len(losses) // 2 :] > 0).float().mean() > 0.75:
             return None  # started warm; or the sides are alike, and there is nothing to learn
         reseed(self.run.device, self.run.settings.seed, "slope")
-        slope = ttc.slopes(self.run.critic, *self.shared.minibatch()).mean().item()
+        slope = ttc.gradient_norms(self.run.critic, *self.shared.minibatch()).mean().item()
         return f"its slope is {slope:.2f}, not 1, so its step is too short" if slope < _LEAST_SLOPE else None
 
     @torch.no_grad()
     def finish(self, losses: Tensor) -> None:
+        """Append the critic with its step size, record W₁ on held-out images, and show a preview."""
         run, sides, held_out = self.run, self.shared.sides, self.shared.held_out
         critic, w1 = copy.deepcopy(run.critic), ttc.estimate_w1(-losses)
         for parameter in critic.parameters():
@@ -128,7 +144,7 @@ class FitCritic(Stage):
         held_out.advance(0)
         reseed(run.device, run.settings.seed, "held out")
         x = held_out.samples["x"]
-        y = held_out.samples["y"] if "y" in held_out.samples else choose(sides.target.held_out, 4 * len(x))
+        y = held_out.samples["y"] if "y" in held_out.samples else random_patches(sides.target.held_out, 4 * len(x))
         gap = ttc.mean_gap(critic, x, y).item()
         if not (math.isfinite(gap) and losses[len(losses) // 2 :].median() < 100 and w1 < 100):
             raise Diverged(self.label)
@@ -142,8 +158,8 @@ class FitCritic(Stage):
             run.observer.preview(((rows + 1) / 2).movedim(2, -1).cpu().numpy())
 
 
-def critic_stages(run: Run, sides: Sides, share: float = 1.0) -> list[Stage]:
-    """One for each step, with `share` of the run's time between them."""
+def critic_stages(run: Run, sides: Distributions, share: float = 1.0) -> list[Stage]:
+    """Return a stage for each step, with `share` of the run's time between them."""
     settings, method = run.settings, run.settings.method
     each = share / (method.first_share + settings.steps - 1)
     shared = _Shared(run, sides, each)

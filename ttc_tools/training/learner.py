@@ -26,10 +26,11 @@ class Learner:
 
     @property
     def state(self) -> dict[str, Tensor]:
+        """These are the tensors that a checkpoint must hold to go on from here."""
         return self.optimiser.state | {"recent": self._recent}
 
     def recent(self, count: int) -> Tensor:
-        """The last `count` losses, or as many as are kept."""
+        """Return the last `count` losses, or as many as are kept."""
         return self._recent[-max(count, 1) :]
 
     def _iterate(self) -> None:
@@ -37,6 +38,10 @@ class Learner:
         self._recent.copy_(torch.cat([self._recent[1:], loss[None]]))
 
     def run(self, iterations: int, rate: float) -> None:
+        """Take so many steps at this learning rate.
+
+        On CUDA, a graph is captured after the first few and then replayed.
+        """
         self.optimiser.rate.fill_(rate)
         for _ in range(iterations):
             if self._stream is None:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from ttc_tools.training.ranks import average
 
 
-def _orthogonalised(matrices: Tensor) -> Tensor:
-    """Five Newton–Schulz steps, which bring every singular value near 1."""
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring every singular value of a batch of matrices near 1, by five Newton–Schulz steps."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = (matrices.mT if tall else matrices) / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     for _ in range(5):
@@ -19,8 +19,9 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class Optimiser:
-    """All of its state is tensors that stay in place, so it can be captured in a CUDA graph and saved without pickle.
+    """Applies Muon (Jordan et al., 2024) to kernels, and Adam to all other parameters.
 
+    All of its state is tensors that stay in place, so it can be captured in a CUDA graph and saved without pickle.
     torch.optim's Muon takes neither kernels nor batches of them, and works in bfloat16, which most CPUs do slowly.
     """
 
@@ -40,11 +41,12 @@ class Optimiser:
         self.state = {"count": new(()), "momentum": new(sum(self._sizes)), "square": new(self._sizes[0])}
 
     def reset(self) -> None:
+        """Forget the momenta and the count of steps."""
         for value in self.state.values():
             value.zero_()
 
     def step(self, loss: Tensor) -> Tensor:
-        """Descend once, and return the loss averaged over the ranks."""
+        """Take one step down the gradient of `loss`, and return that loss averaged over the ranks."""
         gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         with torch.no_grad():
             shared = average(torch.cat([*(gradient.flatten() for gradient in gradients), loss[None]]))
@@ -58,7 +60,7 @@ class Optimiser:
             ):
                 if shape:
                     matrices = now.lerp(momentum, first).view(len(group), shape[0], -1)
-                    update = _orthogonalised(matrices) * (self.rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
+                    update = _orthogonalise(matrices) * (self.rate * 0.2 * max(matrices.shape[1:]) ** 0.5)
                 else:
                     square = self.state["square"].lerp_(now.square(), 1 - second) / (1 - second**count)
                     update = momentum * (self.rate / (1 - first**count)) / (square.sqrt() + 1e-8)

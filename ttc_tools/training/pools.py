@@ -19,9 +19,10 @@ _CPU_CAPACITY = (2**18, 2**24, 5e6)
 
 
 def pool_size(device: torch.device, pixels: int, seconds: float, patch_pixels: int, most: int) -> tuple[int, int]:
-    """Samples in a chunk, and chunks: what can be pushed twice within the pool's share of a stage.
+    """Return the samples in a chunk, and the number of chunks, for a stage that trains on so many `pixels`.
 
-    The stage trains on so many `pixels`, or else for so many `seconds`.
+    With no `pixels`, the stage lasts so many `seconds`. The pool is as large as can be pushed through the stack twice
+    within its share of the stage, and has at most `most` chunks.
     """
     chunk, whole, pace = _CAPACITY.get(device.type, _CPU_CAPACITY)
     patches = min((pixels * TRAINING_COST or seconds * pace) * _POOL_SHARE / 2, whole) // patch_pixels
@@ -30,29 +31,36 @@ def pool_size(device: torch.device, pixels: int, seconds: float, patch_pixels: i
 
 
 def renewed_by(step: int, chunks: int) -> int:
-    """Chunks replaced by the start of a step. A new one costs `step` pushes, so later steps get fewer."""
+    """Return how many of a pool's chunks have been replaced when a step starts.
+
+    A new chunk costs one push for each earlier step, so later steps get fewer.
+    """
     return int(sum(chunks / earlier for earlier in range(1, step + 1)))
 
 
 def reseed(device: torch.device, *key: object) -> None:
-    """Seed from what is about to be done, not from what went before, so that a resumed run draws the same numbers."""
+    """Seed torch from a `key` that says what is about to be done, so that a resumed run draws the same numbers."""
     seed = int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7])
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)
 
 
-def half_mirrored(x: Tensor) -> Tensor:
+def random_flip(x: Tensor) -> Tensor:
+    """Mirror each NCHW image from left to right with a chance of a half."""
     return torch.where(torch.rand(len(x), 1, 1, 1, device=x.device) < 0.5, x.flip(3), x)
 
 
-def choose(patches: Tensor, count: int) -> Tensor:
-    """Random patches, half of them mirrored."""
-    return half_mirrored(patches[torch.randint(len(patches), (count,), device=patches.device)])
+def random_patches(patches: Tensor, count: int) -> Tensor:
+    """Draw `count` of the NCHW patches with replacement, and mirror about half of them."""
+    return random_flip(patches[torch.randint(len(patches), (count,), device=patches.device)])
 
 
-def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
-    """The same random crops of each kind of image, gathered on the device. A pool of `count` is taken whole."""
+def random_crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
+    """Return `count` random crops, from the same places in each entry of `samples`.
+
+    Entries that are not images are only indexed. If there are exactly `count` samples, each is used once.
+    """
     total, _, height, width = samples["x"].shape
     device = samples["x"].device
     rows = torch.arange(count, device=device) if total == count else torch.randint(total, (count,), device=device)
@@ -69,7 +77,7 @@ def crops(samples: Samples, count: int, size: tuple[int, int]) -> Samples:
 
 
 class Pool:
-    """The latest `chunks` draws from an endless, numbered series of them, each pushed through the stack so far.
+    """Holds the latest `chunks` draws of an endless, numbered series, each pushed through the stack so far.
 
     Its contents follow from those two numbers and the stack alone, so a checkpoint need not hold them.
     """
@@ -83,7 +91,10 @@ class Pool:
 
     @torch.no_grad()
     def advance(self, renewed: int) -> None:
-        """Be the pool whose oldest `renewed` chunks have been replaced. Storage stays in place, for CUDA graphs."""
+        """Update the pool to its state after `renewed` chunks have been replaced.
+
+        Its memory stays in place, as a CUDA graph needs.
+        """
         for serial in range(renewed, renewed + self.chunks):
             slot = serial % self.chunks
             if self._serials[slot] != serial:

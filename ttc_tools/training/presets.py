@@ -1,4 +1,4 @@
-"""From a task, a preset and a size to settings."""
+"""The default settings for each task, preset and size."""
 
 from typing import Any
 
@@ -45,8 +45,11 @@ _ROWS: dict[str, dict[str, Any]] = {
 }
 
 
-def resolve(task: str, given: dict[str, Any], adapts: bool = False) -> Settings:
-    """The preset that the user's checked settings name, with those settings laid over it."""
+def resolve_settings(task: str, given: dict[str, Any], adapts: bool = False) -> Settings:
+    """Return the preset that the user's checked settings name, with those settings laid over it.
+
+    `adapts` says that the run starts from a bundle.
+    """
     preset = "paper" if given.get("preset") == "paper" else "plain" if given.get("plain") else "default"
     words = {task, preset, given.get("size", "small"), *([] if preset == "paper" else ["own"]), *["adapt"] * adapts}
     words |= set() if is_noise(given.get("degrade", ())) else {"restore"}

@@ -1,4 +1,4 @@
-"""Many processes on one run, as torchrun starts them. With one process all of this does nothing."""
+"""Training with several processes, or ranks, as torchrun starts them. With one process all of this does nothing."""
 
 import os
 from collections.abc import Iterator
@@ -9,21 +9,24 @@ import torch.distributed as dist
 from torch import Tensor
 
 
-def _joined() -> bool:
+def _is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
 def rank() -> int:
-    return dist.get_rank() if _joined() else 0
+    """Return this process's number, from 0."""
+    return dist.get_rank() if _is_distributed() else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if _joined() else 1
+    """Return the number of processes in the run."""
+    return dist.get_world_size() if _is_distributed() else 1
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[None]:
-    joins = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not _joined()
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other ranks for the length of the block, if torchrun started several."""
+    joins = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not _is_distributed()
     if joins:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
@@ -34,14 +37,15 @@ def joined(device: torch.device) -> Iterator[None]:
 
 
 def average(values: Tensor) -> Tensor:
+    """Replace a tensor by its mean over the ranks, and return it."""
     if world_size() > 1:
         dist.all_reduce(values)
         values /= world_size()
     return values
 
 
-def agree(value: float, device: torch.device) -> float:
-    """The first rank's value: clocks differ, and every rank must take the same decisions."""
+def broadcast(value: float, device: torch.device) -> float:
+    """Return the first rank's value. Clocks and samples differ, and every rank must take the same decisions."""
     if world_size() == 1:
         return value
     shared = torch.tensor(value, dtype=torch.float64, device=device)

@@ -1,4 +1,4 @@
-"""Taking a stack through its stages."""
+"""Taking a stack through the stages of a training run, with checkpoints."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.events import Observer
 from ttc_tools.training.learner import Learner
 from ttc_tools.training.pools import Pool, Samples, pool_size, reseed
-from ttc_tools.training.ranks import agree, rank
+from ttc_tools.training.ranks import broadcast, rank
 from ttc_tools.training.settings import Settings
 from ttc_tools.training.stages import Diverged, Stage
 from ttc_tools.transport.stack import Stack, new_critic
@@ -22,11 +22,12 @@ _MOST_EXTENSIONS = 3
 
 
 def _part(tensors: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    """Return the tensors whose names begin with `name` and a dot, under the rest of their names."""
     return {key.removeprefix(f"{name}."): value for key, value in tensors.items() if key.startswith(f"{name}.")}
 
 
 def _rate_factor(iteration: int, done: float) -> float:
-    """A short warm-up, and a straight fall to zero over the last two thirds."""
+    """Return the share of the peak learning rate: a short warm-up, and a straight fall over the last two thirds."""
     return min((iteration + 1) / 20, 1, 1.5 * (1 - done))
 
 
@@ -36,7 +37,10 @@ class Run:
     def __init__(
         self, stack: Stack, settings: Settings, position: Position, saved: dict[str, Tensor], observer: Observer
     ) -> None:
-        """`stack` is on the run's device, and has as many critics as `position` has step sizes."""
+        """Set up a run, new or from a checkpoint's `saved` tensors.
+
+        `stack` is on the run's device, and has as many critics as `position` has step sizes.
+        """
         self.stack, self.settings, self.position, self.observer = stack, settings, position, observer
         self.device, position.step_sizes = stack.device, stack.step_sizes  # one list: checkpoints see every change
         # Iterations between looks at the clock. A GPU must not be kept waiting for each.
@@ -54,12 +58,14 @@ class Run:
     def pool_size(
         self, share: float, iterations: int | None, crop: tuple[int, int], images: Corpus, most: int
     ) -> tuple[int, int]:
-        """Samples in a chunk, and chunks, for a stage of this share or length."""
+        """Return the samples in a chunk, and the number of chunks, for a stage of this share or length."""
         pixels = (iterations or 0) * self.settings.batch_size * math.prod(crop)
         seconds = share * 60 * (self.settings.minutes or 0)
         return pool_size(self.device, pixels, seconds, images.patches[0, 0].numel(), most)
 
     def pool(self, draw: Callable[[], Samples], chunks: int, name: object, pushed: bool = False) -> Pool:
+        """Return a pool of so many chunks from `draw`, seeded by `name`. If `pushed`, they go through the stack."""
+
         def numbered(serial: int) -> Samples:
             reseed(self.device, self.settings.seed, name, serial)
             return draw()
@@ -107,11 +113,11 @@ class Run:
                     self._save(checkpoint, learner)
                 self._iterate(stage, learner, done, clock)
             losses = learner.recent(position.iteration)
-            shortfall = stage.shortfall(losses)
-            if not agree(shortfall is not None, self.device):
+            problem = stage.why_unready(losses)
+            if not broadcast(problem is not None, self.device):
                 return losses
             if stage.iterations or position.extensions == _MOST_EXTENSIONS:
-                self.observer.note(f"The critic of {stage.label} needs longer to learn: {shortfall}.")
+                self.observer.note(f"The critic of {stage.label} needs longer to learn: {problem}.")
                 return losses
             position.extensions, position.stage_start = position.extensions + 1, None
             clock.allot()

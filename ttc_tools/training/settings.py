@@ -13,7 +13,7 @@ Count = Annotated[int, Meta(ge=1, le=10**8)]
 
 
 class Method(Record, frozen=True, kw_only=True):
-    """The part of a preset that users do not set."""
+    """Holds the choices of a preset that users cannot set."""
 
     critic: str  # the name of one of the task's tables of layers
     patch_size: int = 0  # the side of the pieces of image that are held, and that crops are cut from
@@ -33,7 +33,7 @@ class Method(Record, frozen=True, kw_only=True):
 
 
 class Settings(Record, frozen=True, kw_only=True):
-    """Everything that decides a run. All but `method` are keyword arguments of `train`, and are in the bundle."""
+    """Holds everything that decides a run. All but `method` are keyword arguments of `train`, and are in the bundle."""
 
     task: str
     degrade: tuple[str, ...] = ()
@@ -56,9 +56,11 @@ class Settings(Record, frozen=True, kw_only=True):
 
     @property
     def patch_size(self) -> int:
+        """This is the side of the patches that are held in memory, and that crops are cut from."""
         return max(self.method.patch_size, self.crop_size)
 
-    def recorded(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, Any]:
+        """Return the settings that a bundle and a checkpoint record, as JSON's types."""
         left_out = ("method",) if self.paired else ("method", "paired")
         return {
             name: value
@@ -68,12 +70,15 @@ class Settings(Record, frozen=True, kw_only=True):
 
 
 def is_noise(degrade: Iterable[object]) -> bool:
-    """Whether these degradations are all noise, as a source's own fault is."""
+    """Return whether these degradations are all noise. With none, the fault is the source's own, which is noise too."""
     return all(str(spec).startswith("noise") for spec in degrade)
 
 
-def checked(given: dict[str, Any]) -> dict[str, Any]:
-    """The settings that a user gave, each of the right type and range. None leaves one to the preset."""
+def check_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that a user gave, converted to their types. Those that are None are left to the preset.
+
+    Raises TtcError for one that is unknown or out of range.
+    """
     types, result = get_type_hints(Settings, include_extras=True), {}
     for name, value in given.items():
         if name not in types or name == "method":

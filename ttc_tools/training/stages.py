@@ -1,4 +1,4 @@
-"""What a run is made of."""
+"""A stage of a training run, and the hooks by which the run drives it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from ttc_tools.training.learner import Learner
 
 
 class Diverged(Exception):
-    """The stack holds the critics that were good."""
+    """Says that a stage's loss or weights blew up. The stack still holds the critics that were good."""
 
 
 @dataclass(kw_only=True)
 class Stage:
-    """One network, fitted to one loss. A run may be stopped and rebuilt between any two rounds of its iterations."""
+    """Fits one network to one loss. A run may be stopped and rebuilt between any two rounds of its iterations."""
 
     label: str  # for the user
     phase: str  # for the manifest
@@ -25,28 +25,31 @@ class Stage:
     before: Callable[[], None] | None = None  # called just before `begin`
 
     def begin(self) -> None:
-        """Called once, and not again on resuming. What it works out belongs in the run's stack or `found`."""
+        """Prepare the stage.
+
+        This is not called again on resuming, so what it finds belongs in the run's stack or `found`.
+        """
 
     def learner(self) -> Learner:
-        """Called before the first iteration, and again on resuming."""
+        """Return what minimises the stage's loss. This is called before the first iteration, and again on resuming."""
         raise NotImplementedError
 
     def refresh(self, iteration: int) -> None:
         """Bring the loss's data up to date. They must follow from `iteration` and the run's state alone."""
 
     def observe(self, iterations: int, done: float) -> None:
-        """Called after each round of so many `iterations`, with the share of the stage that was `done` before it."""
+        """Take note of a round of so many `iterations`, before which that share of the stage was `done`."""
 
-    def shortfall(self, losses: Tensor) -> str | None:
-        """Why the network is not yet fit to be used, if it is not. `losses` are the latest."""
+    def why_unready(self, losses: Tensor) -> str | None:
+        """Return why the network needs more time, given its latest losses, or None if it is fit to be used."""
         return None
 
     def finish(self, losses: Tensor) -> None:
-        """Raises Diverged if the result is no good."""
+        """Put the stage's result into the run, given its latest losses. Raises Diverged if the result is no good."""
 
     def abandon(self) -> None:
-        """Called if the stage diverged, to undo what it did to the stack."""
+        """Undo what the stage did to the stack. This is called if it diverged."""
 
     def w1(self, loss: float) -> float | None:
-        """What a loss says of W₁, if anything."""
+        """Return the estimate of W₁ that a loss implies, or None if it implies none."""
         return None

@@ -21,35 +21,38 @@ WINDOW = 100  # minibatches
 
 
 def mean_gap(critic: Critic, x: Tensor, y: Tensor) -> Tensor:
-    """mean u(x) − mean u(y), per value."""
+    """Return mean u(x) − mean u(y) for two batches of NCHW crops, divided by the number of values in a crop."""
     values = critic(torch.cat([x, y]))
     return (values[: len(x)].mean() - values[len(x) :].mean()) / x[0].numel()
 
 
-def slopes(critic: Critic, x: Tensor, y: Tensor) -> Tensor:
-    """‖∇u‖ at a random point between each x and its y."""
+def gradient_norms(critic: Critic, x: Tensor, y: Tensor) -> Tensor:
+    """Return ‖∇u‖, as a root mean square, at a random point between each x and its y. The shape is (N,)."""
     between = x.lerp(y, torch.rand(len(x), 1, 1, 1, device=x.device))
     return (critic.gradient(between).square().mean((1, 2, 3)) + 1e-12).sqrt()
 
 
 def objective(critic: Critic, x: Tensor, y: Tensor, penalty_weight: float) -> Tensor:
-    """WGAN-GP's, with a one-sided penalty, for x from μₙ and y from ν. `penalty_weight` is λ."""
-    penalty = F.relu(slopes(critic, x, y) - 1).square().mean()
+    """Return WGAN-GP's objective with a one-sided penalty, for x from μₙ and y from ν. `penalty_weight` is λ."""
+    penalty = F.relu(gradient_norms(critic, x, y) - 1).square().mean()
     return mean_gap(critic, x, y) - penalty_weight / math.sqrt(x[0].numel()) * penalty
 
 
 def warm_start(critic: Critic, stack: Stack) -> None:
-    """Before step 1: uₙ starts from the weights of uₙ₋₁."""
+    """Give the critic uₙ the weights of uₙ₋₁, the last in the stack, before it is fitted."""
     if len(stack):
         critic.load_state_dict(stack.critics[-1].state_dict())
 
 
 def estimate_w1(objectives: Tensor) -> float:
-    """Step 2, from a critic's latest minibatches. Of fewer than the paper's, the half that was learning is left out."""
+    """Return the estimate of W₁: the mean objective over a critic's last 100 minibatches.
+
+    If it had fewer, the first half, in which it was still learning, is left out.
+    """
     count = WINDOW if len(objectives) >= WINDOW else max(len(objectives) // 2, 1)
     return objectives[-count:].mean().item()
 
 
 def trust(stack: Stack, critic: Critic, w1: float, step_fraction: float) -> None:
-    """Steps 2 and 3: from now on, samples are pushed through this critic too. `step_fraction` is θ."""
+    """Append a fitted critic to the stack, with the step size θ · max(W₁, 0). `step_fraction` is θ."""
     stack.append(critic, step_fraction * max(w1, 0))

@@ -9,7 +9,7 @@ from ttc_tools.transport.stack import Stack
 
 
 def _jacobian(stack: Stack, index: int, sample: Tensor) -> Tensor:
-    """I − η∇²u at one CHW sample. Each copy of the sample in a batch gives one row."""
+    """Return the Jacobian I − η∇²u of one step at a CHW sample. Each copy of the sample in a batch gives one row."""
     rows = []
     for directions in torch.eye(sample.numel(), device=sample.device).split(256):
         copies = sample.expand(len(directions), *sample.shape).clone().requires_grad_()
@@ -18,7 +18,10 @@ def _jacobian(stack: Stack, index: int, sample: Tensor) -> Tensor:
 
 
 def log_density(stack: Stack, noise: Tensor, steps: int) -> Tensor:
-    """log ρ, in nats, of standard normal `noise` after `steps` steps. It holds where the steps are one-to-one."""
+    """Return the log-density, in nats, of standard normal NCHW `noise` after so many steps, as (N,).
+
+    It holds wherever the steps are one-to-one.
+    """
     with torch.inference_mode(False), torch.enable_grad():
         x = noise.clone()
         result = -(x.square() + math.log(2 * math.pi)).flatten(1).sum(1).cpu().double() / 2

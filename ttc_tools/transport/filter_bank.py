@@ -8,60 +8,75 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.ops.layout import cells, edged, halved, plus_enlarged, uncelled, unedged
-from ttc_tools.runtime.precision import filtered, hidden_type
+from ttc_tools.ops.layout import (
+    add_upsampled,
+    downsample,
+    pad_replicate,
+    pad_replicate_transpose,
+    pixel_shuffle,
+    pixel_unshuffle,
+)
+from ttc_tools.runtime.precision import convolve, hidden_type
 from ttc_tools.transport.critic import Conditions, Critic
-from ttc_tools.transport.kernels import BANK_PADDING, Kernels, cosine_filters, kernels_of, pointwise
+from ttc_tools.transport.kernels import BANK_PADDING, Kernels, conv1x1, cosine_filters, prepare_kernels
 from ttc_tools.transport.weights import Weights
 
 Terms = tuple[slice, slice] | None
 
 
-def _flat(x: Tensor) -> Tensor:
+def _flatten(x: Tensor) -> Tensor:
+    """Return (N, H × W × C) values, which is a view if the channels are last in memory."""
     return x.movedim(1, -1).flatten(1)
 
 
 def _reusable(tensor: Tensor) -> Tensor | None:
-    """Memory to write a result into, unless autograd may want what is in it. This keeps a tile in the cache."""
+    """Return a tensor as memory to write a result into, or None if autograd may still want what is in it.
+
+    Reusing memory keeps a tile in the processor's cache.
+    """
     return None if torch.is_grad_enabled() else tensor
 
 
-def _through_silu(upstream: Tensor, response: Tensor) -> Tensor:
-    """In one pass, unless this is to be differentiated in turn."""
+def _silu_backward(upstream: Tensor, response: Tensor) -> Tensor:
+    """Return the derivative by a SiLU's input. It takes one pass, unless it is to be differentiated in turn."""
     if not torch.is_grad_enabled():
         return torch.ops.aten.silu_backward(upstream.to(response.dtype).expand_as(response), response)
     gate = response.sigmoid()
     return upstream * torch.lerp(response * gate, gate.new_ones(()), gate)
 
 
-def _convolved(kernels: Kernels, inputs: Tensor, first: bool) -> Tensor:
+def _convolve_layer(kernels: Kernels, inputs: Tensor, first: bool) -> Tensor:
+    """Apply a layer's convolution. The `first` layer sees the image, whose edge is repeated."""
     kernel, layer = kernels.convolution, kernels.layer
     assert kernel is not None
-    if kernels.on_cells:
-        return F.conv2d(cells(edged(inputs, kernels.padding)), kernel)
+    if kernels.unshuffles:
+        return F.conv2d(pixel_unshuffle(pad_replicate(inputs, kernels.padding)), kernel)
     if layer.dense:  # as a product: a convolution's derivative takes many times as long
-        return F.linear(_flat(inputs), _flat(kernel))[..., None, None]
+        return F.linear(_flatten(inputs), _flatten(kernel))[..., None, None]
     if first:
-        return F.conv2d(edged(inputs, kernels.padding), kernel, None, layer.stride)
+        return F.conv2d(pad_replicate(inputs, kernels.padding), kernel, None, layer.stride)
     return F.conv2d(inputs, kernel, None, layer.stride, kernels.padding)
 
 
-def _transposed(kernels: Kernels, local: Tensor, shape: torch.Size, first: bool) -> Tensor:
-    """Onto few channels, torch's transpose of a strided convolution is slow, so cells are used there."""
+def _convolve_layer_transpose(kernels: Kernels, local: Tensor, shape: torch.Size, first: bool) -> Tensor:
+    """Apply the transpose of a layer's convolution, whose input had this `shape`.
+
+    Onto few channels, torch's transpose of a strided convolution is slow, so `pixel_shuffle` is used there.
+    """
     kernel, padding, layer = kernels.convolution, kernels.padding, kernels.layer
     assert kernel is not None
     if kernels.back is not None:
-        return unedged(uncelled(F.conv_transpose2d(local, kernels.back), shape[1]), padding)
+        return pad_replicate_transpose(pixel_shuffle(F.conv_transpose2d(local, kernels.back), shape[1]), padding)
     if layer.dense:
-        return (local.flatten(1) @ _flat(kernel)).unflatten(1, (*shape[2:], shape[1])).movedim(-1, 1)
+        return (local.flatten(1) @ _flatten(kernel)).unflatten(1, (*shape[2:], shape[1])).movedim(-1, 1)
     spare = [(side + 2 * padding - layer.kernel) % 2 if layer.stride == 2 else 0 for side in shape[2:]]
     whole = F.conv_transpose2d(local, kernel, None, layer.stride, 0 if first else padding, spare)
-    return unedged(whole, padding) if first else whole
+    return pad_replicate_transpose(whole, padding) if first else whole
 
 
 @dataclass
 class _Trace:
-    """What the gradient needs from a layer's forward pass."""
+    """Holds what the gradient needs from one layer's forward pass."""
 
     kernels: Kernels
     input_shape: torch.Size
@@ -70,11 +85,14 @@ class _Trace:
 
 
 class FilterBankCritic(Critic, Weights):
-    """A sum over layers and positions, so that its gradient does not depend on the image's size.
+    """A critic that is a sum over layers and positions, so that its gradient does not depend on the image's size.
 
-    Images are NCHW, with sides that are multiples of the architecture's stride. The gradient is built from ordinary
-    operations: it needs no autograd to apply, and only first derivatives to train. If banks alone see the image, a
-    colour critic takes grey too, as three equal channels, and gives the mean of their gradients.
+    A layer adds a SiLU of a convolution of the layer before to the log energies of a bank of filters on the image, as
+    in a field of experts (Roth and Black). Images are NCHW, with sides that are multiples of the architecture's stride.
+
+    The gradient is built from ordinary operations: it needs no autograd to apply, and only first derivatives to train.
+    If banks alone see the image, a colour critic takes grey too, as three equal channels, and gives the mean of their
+    gradients.
     """
 
     def __init__(self, architecture: Architecture) -> None:
@@ -85,6 +103,7 @@ class FilterBankCritic(Critic, Weights):
 
     @torch.no_grad()
     def initialise(self) -> None:
+        """Draw random convolutions, and start each bank as DCT filters."""
         self.randomise()
         for index, layer in enumerate(self.architecture.layers):
             if layer.residual:
@@ -95,7 +114,10 @@ class FilterBankCritic(Critic, Weights):
                     self[f"readout{index}"].fill_(2 / layer.width / (index + 1))
 
     def _is_frozen(self) -> bool:
-        """If so, what was worked out from the weights is kept until they change or move."""
+        """Return whether no weight is being trained.
+
+        If so, prepared kernels are kept until the weights change or move.
+        """
         parameters = [parameter for parameter in self._parameters.values() if parameter is not None]
         if any(parameter.requires_grad for parameter in parameters):
             return False
@@ -107,48 +129,56 @@ class FilterBankCritic(Critic, Weights):
     def _kernels(self, x: Tensor) -> list[Kernels]:
         key = int(x.shape[1]), hidden_type(x)
         if not self._is_frozen():
-            return kernels_of(self, self.architecture, *key)
+            return prepare_kernels(self, self.architecture, *key)
         if key not in self._kept:
             with torch.inference_mode(False):
-                self._kept[key] = kernels_of(self, self.architecture, *key)
+                self._kept[key] = prepare_kernels(self, self.architecture, *key)
         return self._kept[key]
 
-    def _by_noise(self, name: str, index: int, conditions: Conditions | None) -> Tensor:
+    def _conditioned(self, name: str, index: int, conditions: Conditions | None) -> Tensor:
+        """Return a layer's biases or floors, plus a linear function of each image's description of its noise."""
         value = self[f"{name}{index}"]
         if conditions is not None:
             value = F.linear(conditions.values, self[f"{name}_by_noise{index}"], value)
         return value[..., None, None]
 
     def _energies(self, index: int, trace: _Trace, image: Tensor, conditions: Conditions | None) -> Tensor:
-        """Of a bank's filters. Their slope is left in the trace."""
+        """Return floor + z² for each response z of a bank's filters, in units of the noise if there is a map of it.
+
+        The response over that energy, which is the slope of its logarithm, is stored in `trace` for the gradient.
+        """
         assert trace.kernels.bank is not None
-        response = filtered(
-            cells(edged(image, BANK_PADDING)), trace.kernels.bank, bool(conditions and conditions.faint)
+        response = convolve(
+            pixel_unshuffle(pad_replicate(image, BANK_PADDING)),
+            trace.kernels.bank,
+            bool(conditions and conditions.faint),
         )
         noise = conditions.noise.get(trace.kernels.scale) if conditions else None
         scaled = response if noise is None else response * noise.reciprocal()  # Division is slower to differentiate.
-        floor = self._by_noise("floor", index, conditions)
+        floor = self._conditioned("floor", index, conditions)
         energy = torch.addcmul(floor.exp(), scaled, scaled, out=None if noise is None else _reusable(scaled))
         trace.bank_slope = torch.div(response, energy, out=_reusable(response))
         return energy
 
-    def _run(self, x: Tensor, conditions: Conditions | None, to_the_end: bool) -> Iterator[tuple[Tensor, _Trace]]:
-        """Each layer's outputs, and its trace. The gradient can do without the last layer's outputs."""
+    def _forward_layers(
+        self, x: Tensor, conditions: Conditions | None, to_the_end: bool
+    ) -> Iterator[tuple[Tensor, _Trace]]:
+        """Yield each layer's outputs and its trace. Unless `to_the_end`, the last layer's outputs are not computed."""
         hidden = pooled = x.contiguous(memory_format=torch.channels_last)
         layers, pooled_by, dtype = self._kernels(x), 1, hidden_type(x)
         for index, kernels in enumerate(layers):
             trace, needed = _Trace(kernels, hidden.shape), to_the_end or index < len(layers) - 1
             if kernels.convolution is not None:
-                bias = self._by_noise("bias", index, conditions)
-                response = _convolved(kernels, hidden, not index)
+                bias = self._conditioned("bias", index, conditions)
+                response = _convolve_layer(kernels, hidden, not index)
                 trace.response = response.add_(bias.to(response.dtype))
                 if needed:
                     activation = F.silu(trace.response).to(dtype)
-                    activation = activation if kernels.closing is None else pointwise(activation, kernels.closing)
+                    activation = activation if kernels.closing is None else conv1x1(activation, kernels.closing)
                     hidden = torch.add(activation, hidden, out=_reusable(activation)) if kernels.skip else activation
             if kernels.bank is not None:
                 while 2 * pooled_by < kernels.scale:
-                    pooled, pooled_by = halved(pooled), 2 * pooled_by
+                    pooled, pooled_by = downsample(pooled), 2 * pooled_by
                 energy = self._energies(index, trace, pooled, conditions)
                 if needed:
                     energy = torch.log(energy, out=_reusable(energy)).to(dtype)
@@ -157,18 +187,19 @@ class FilterBankCritic(Critic, Weights):
             yield hidden, trace
 
     def forward(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
-        """u(x), one number for each image."""
-        layers = self._run(x, conditions, to_the_end=True)
+        """Return u(x) for NCHW images, as (N,)."""
+        layers = self._forward_layers(x, conditions, to_the_end=True)
         terms = [(outputs.sum((2, 3)) * trace.kernels.readout.flatten()).sum(1) for outputs, trace in layers]
         return torch.stack(terms).sum(0)
 
     def gradient(self, x: Tensor, conditions: Conditions | None = None, terms: Terms = None) -> Tensor:
-        """∇u(x), of the same shape as x. With `terms`, only of u's terms in those rows and columns.
+        """Return ∇u(x), in the shape of x. With `terms`, it is the gradient of u's terms in those rows and columns
+        only.
 
-        With a map of the noise, a bank's responses are divided by σ on the way in and multiplied by it on the way
-        back. That is the step for an image scaled to the working noise, place by place, and it keeps the total.
+        With a map of the noise, a bank's responses are divided by σ on the way in and multiplied by it on the way back.
+        That is the step for an image scaled to the working noise, place by place, and it keeps the total.
         """
-        tape = [trace for _, trace in self._run(x, conditions, to_the_end=False)]
+        tape = [trace for _, trace in self._forward_layers(x, conditions, to_the_end=False)]
         upstream: Tensor | None = None  # the derivative by the current layer's outputs
         by_image: list[tuple[Tensor, int]] = []  # by the image, reduced so many times
         while tape:
@@ -185,14 +216,16 @@ class FilterBankCritic(Critic, Weights):
                 upstream = kernels.readout[None] if upstream is None else upstream.add_(kernels.readout)
             if kernels.bank_back is not None and trace.bank_slope is not None:
                 local = torch.mul(trace.bank_slope, upstream, out=_reusable(trace.bank_slope))
-                local = uncelled(F.conv_transpose2d(local, kernels.bank_back), x.shape[1])
-                by_image.append((unedged(local, BANK_PADDING), kernels.scale // 2))
+                local = pixel_shuffle(F.conv_transpose2d(local, kernels.bank_back), x.shape[1])
+                by_image.append((pad_replicate_transpose(local, BANK_PADDING), kernels.scale // 2))
             if trace.response is not None:
-                above = upstream if kernels.closing_back is None else pointwise(upstream, kernels.closing_back)
-                below = _transposed(kernels, _through_silu(above, trace.response), trace.input_shape, not tape)
+                above = upstream if kernels.closing_back is None else conv1x1(upstream, kernels.closing_back)
+                below = _convolve_layer_transpose(
+                    kernels, _silu_backward(above, trace.response), trace.input_shape, not tape
+                )
                 upstream = below.add_(upstream) if kernels.skip else below
                 by_image += [] if tape else [(upstream, 1)]
         total, reduced = by_image[0]
         for finer, now in by_image[1:]:
-            total, reduced = finer + total if now == reduced else plus_enlarged(finer, total, reduced // now), now
+            total, reduced = finer + total if now == reduced else add_upsampled(finer, total, reduced // now), now
         return total

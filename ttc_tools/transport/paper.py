@@ -10,7 +10,10 @@ from ttc_tools.transport.critic import Conditions, Critic
 
 
 class PaperCritic(Critic):
-    """Lunz's, SNDCGAN's or InfoGAN's, by its table of layers. It takes images of one size."""
+    """One of the paper's networks (Lunz et al.'s, SNDCGAN or InfoGAN), built from its table of layers.
+
+    It takes images of one size only.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
@@ -33,9 +36,11 @@ class PaperCritic(Critic):
         self.network = nn.Sequential(*modules).to_empty(device="cpu")
 
     def initialise(self) -> None:
+        """Draw torch's default weights, as the paper does."""
         for module in self.network:
             if isinstance(module, nn.Conv2d | nn.Linear):
                 module.reset_parameters()
 
     def forward(self, x: Tensor, conditions: Conditions | None = None) -> Tensor:
+        """Return u(x) for NCHW images of the architecture's size, as (N,)."""
         return self.network(x)[:, 0] * self.architecture.output_scale

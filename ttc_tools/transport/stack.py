@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
-from ttc_tools.runtime.progress import beat
+from ttc_tools.runtime.progress import report_progress
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.filter_bank import FilterBankCritic
 from ttc_tools.transport.paper import PaperCritic
-from ttc_tools.transport.tiling import blended, round_up, tiles
+from ttc_tools.transport.tiling import apply_blended, round_up, split_tiles
 
 _KINDS: dict[str, type[Critic]] = {"filter bank": FilterBankCritic, "paper": PaperCritic}
 
@@ -23,7 +23,10 @@ def new_critic(architecture: Architecture) -> Critic:
 
 
 class Stack(nn.Module):
-    """The list of (critic, step size), and any networks that its task keeps with it."""
+    """The trained model of Trust the Critics: a list of critics, each with its step size.
+
+    It also holds any helper networks that its task needs, such as a noise estimator.
+    """
 
     _anchor: Tensor
 
@@ -43,36 +46,40 @@ class Stack(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """This is the device that the weights are on."""
         return self._anchor.device
 
-    def placed(self, x: Tensor) -> Tensor:
-        """On the stack's device, and of its type."""
+    def place(self, x: Tensor) -> Tensor:
+        """Return a tensor on the stack's device, and of the stack's type."""
         return x.to(self._anchor)
 
     def critic(self, index: int) -> Critic:
+        """Return the critic of one step, counting from 0."""
         critic = self.critics[index]
         assert isinstance(critic, Critic)
         return critic
 
     def helper(self, name: str) -> Any:
+        """Return the helper network of this name, or None if the stack has none."""
         return self._modules.get(name)
 
     def append(self, critic: Critic, step_size: float) -> None:
+        """Add a step at the end."""
         self.critics.append(critic)
         self.step_sizes.append(step_size)
 
     @property
     def halo(self) -> int:
-        """The border that a tile needs for one step to be exact inside it."""
+        """This is the border, in pixels, that a part of an image needs for one step to be exact inside it."""
         form = self.architecture
         return 2 * form.overhang + (form.stride if form.smooth_strides else 0)
 
     def step(self, index: int, x: Tensor, conditions: Conditions | None = None, tile: int | None = None) -> Tensor:
         """Move NCHW images of any size by one critic. Tiles of side `tile` bound the memory and change nothing."""
         critic, form = self.critic(index), self.architecture
-        beat()
+        report_progress()
         if form.size is not None:
-            return x - self.step_sizes[index] * blended(critic.gradient, x, form.size)
+            return x - self.step_sizes[index] * apply_blended(critic.gradient, x, form.size)
         height, width = x.shape[2:]
         top, left = (index * 3 % form.stride, index * 5 % form.stride) if form.smooth_strides else (0, 0)
         bottom, right = (
@@ -86,20 +93,20 @@ class Stack(nn.Module):
         else:
             # u is a sum over positions, so each tile takes the gradient of its own terms, and they add up.
             moved = x.clone(memory_format=torch.channels_last)
-            for read, keep, _ in tiles(x.shape[2], x.shape[3], tile, form.overhang, form.stride):
-                beat()
-                gradient = critic.gradient(x[..., *read], conditions and conditions.within(*read), keep)
+            for read, keep, _ in split_tiles(x.shape[2], x.shape[3], tile, form.overhang, form.stride):
+                report_progress()
+                gradient = critic.gradient(x[..., *read], conditions and conditions.crop(*read), keep)
                 moved[..., *read].sub_(gradient, alpha=self.step_sizes[index])
         return moved[..., top : top + height, left : left + width]
 
     def path(self, x: Tensor, conditions: Conditions | None = None, tile: int | None = None) -> Iterator[Tensor]:
-        """The images after each step, computed as they are asked for."""
+        """Yield NCHW images after each step in turn. A step is computed only when it is asked for."""
         for index in range(len(self)):
             x = self.step(index, x, conditions, tile)
             yield x
 
     def push(self, x: Tensor, conditions: Conditions | None = None, start: int = 0) -> Tensor:
-        """The images after the last step, given those before step `start`."""
+        """Return NCHW images after the last step, given those before step `start`."""
         for index in range(start, len(self)):
             x = self.step(index, x, conditions)
         return x

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 class Tile(NamedTuple):
-    """Rows and columns to `read`, the part of the result to `keep`, and where to `write` that."""
+    """One tile: the rows and columns to `read`, the part of its result to `keep`, and where to `write` that."""
 
     read: tuple[slice, slice]
     keep: tuple[slice, slice]
@@ -19,11 +19,15 @@ class Tile(NamedTuple):
 
 
 def round_up(length: int, multiple: int) -> int:
+    """Return the least multiple of `multiple` that is not below `length`."""
     return (length + multiple - 1) // multiple * multiple
 
 
-def tiles(height: int, width: int, side: int, halo: int, grid: int) -> Iterator[Tile]:
-    """Evenly sized tiles of at most about `side`, that start on multiples of `grid` and are read with a halo."""
+def split_tiles(height: int, width: int, side: int, halo: int, grid: int) -> Iterator[Tile]:
+    """Yield tiles of even size, at most about `side`, that cover an image.
+
+    Each starts on a multiple of `grid`, and is read with a border of `halo` pixels wherever the image has them.
+    """
 
     def spans(length: int) -> Iterator[tuple[slice, slice, slice]]:
         pitch = round_up(math.ceil(length / math.ceil(length / side)), grid)
@@ -35,7 +39,7 @@ def tiles(height: int, width: int, side: int, halo: int, grid: int) -> Iterator[
         yield Tile(*zip(rows, columns, strict=True))
 
 
-def blended(function: Callable[[Tensor], Tensor], x: Tensor, size: tuple[int, int]) -> Tensor:
+def apply_blended(function: Callable[[Tensor], Tensor], x: Tensor, size: tuple[int, int]) -> Tensor:
     """Apply a function that takes one size only to half-overlapping tiles, and fade each into the next."""
     if x.shape[2:] == size:
         return function(x)

@@ -7,9 +7,10 @@ from ttc_tools.bundles.manifest import Shapes
 
 
 class Weights(nn.Module):
-    """Zeroed parameters with the given names and shapes, so that the file and the network cannot disagree."""
+    """A network whose parameters are declared from the manifest's list, so that the file and it cannot disagree."""
 
     def declare(self, shapes: Shapes) -> None:
+        """Add a parameter of zeros for each name and shape."""
         for name, shape in shapes.items():
             self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
 
@@ -18,6 +19,7 @@ class Weights(nn.Module):
 
     @torch.no_grad()
     def randomise(self, gain: float = 1.0) -> None:
+        """Draw every `weight…` parameter from a normal distribution of deviation `gain` / √(fan-in)."""
         for name, parameter in self.named_parameters():
             if name.startswith("weight"):
                 parameter.normal_(std=gain * parameter[0].numel() ** -0.5)

@@ -134,7 +134,7 @@ def test_the_way_through_rgb_adds_the_change_and_nothing_else(layout):
     frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(TRUTH[0]), "rgb24").reformat(format=layout)
     frame.pts, frame.time_base = 0, Fraction(1, 25)
     page = to_page(frame, 0)
-    result = with_pixels(frame, page, page.holding(page.pixels + 3 * 256))
+    result = with_pixels(frame, page, page.with_pixels(page.pixels + 3 * 256))
     before, after = (each.reformat(format="yuv444p16le").to_ndarray() / 256 for each in (frame, result))
     np.testing.assert_allclose(
         (after - before).mean((0, 1)), [3 * (219 / 255 if "j" in layout else 1), 0, 0], atol=0.05

@@ -14,9 +14,9 @@ import ttc_tools
 from ttc_tools import TtcError
 from ttc_tools.ops.filters import gaussian_blur
 from ttc_tools.tasks.denoise.adaptation.banding import column_offsets
-from ttc_tools.tasks.denoise.adaptation.noise_fit import harvest_noise
-from ttc_tools.tasks.denoise.adaptation.noise_synthesis import laid_on
-from ttc_tools.tasks.denoise.adaptation.real_pairs import matched
+from ttc_tools.tasks.denoise.adaptation.noise_fit import fit_noise_model
+from ttc_tools.tasks.denoise.adaptation.noise_synthesis import add_fitted_noise
+from ttc_tools.tasks.denoise.adaptation.real_pairs import align_views
 from ttc_tools.tasks.denoise.adaptation.sure import errors_on_source
 from ttc_tools.training import clock
 from ttc_tools.training.corpus import Corpus
@@ -42,7 +42,10 @@ def correlation(x, down, across):
 
 def made_like(source, denoiser, level):
     flat = torch.full((96, source.shape[1], 96, 96), level)
-    return laid_on(flat, harvest_noise(source, denoiser.stack), Corpus(source, source, eight_bit=False))[0] - flat
+    return (
+        add_fitted_noise(flat, fit_noise_model(source, denoiser.stack), Corpus(source, source, eight_bit=False))[0]
+        - flat
+    )
 
 
 @pytest.fixture
@@ -150,7 +153,7 @@ def test_a_time_series_gives_pairs_where_it_is_still(denoiser):
     assert any(note.startswith("Held-out pairs") for note in notes)
     own, still, changed = patches(noisy(each, seed=n)[..., None] for n, each in enumerate((scene, scene, scene.T)))
     views = torch.stack([torch.cat([own, other]).repeat_interleave(3, 0) for other in (still, changed)])
-    kept = matched(views, denoiser.stack, trusted=False)
+    kept = align_views(views, denoiser.stack, trusted=False)
     assert len(kept) == 1
     assert (kept[0, 3] - still).std() < 0.03
 

@@ -10,9 +10,9 @@ from ttc_tools.ops.filters import gaussian_blur
 from ttc_tools.tasks.denoise.training.degradations import LEVEL, parse_degradation
 from ttc_tools.tasks.generate import datasets
 from ttc_tools.tasks.stalling import stalled_after
-from ttc_tools.tasks.survey import survey
+from ttc_tools.tasks.survey import compare_folders
 from ttc_tools.training import corpus as corpus_module
-from ttc_tools.training.corpus import Cutting, load_corpus
+from ttc_tools.training.corpus import PatchSampling, load_corpus
 
 
 def patches(images):
@@ -20,14 +20,16 @@ def patches(images):
 
 
 def test_the_corpus_does_not_grow_with_the_folder(tmp_path):
-    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), Cutting(32, 32, 24 * 32**2, 1e9), 0, print)
+    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), PatchSampling(32, 32, 24 * 32**2, 1e9), 0, print)
     assert (len(corpus.patches), len(corpus.held_out)) == (22, 2)
 
 
 def test_large_folders_are_not_decoded_whole(tmp_path, monkeypatch):
     read, honest = [], corpus_module.read_picture
     monkeypatch.setattr(corpus_module, "read_picture", lambda file: read.append(file) or honest(file))
-    corpus = load_corpus(folder(tmp_path / "many", pieces(60, 40)), Cutting(32, 32, 60 * 32**2, 20 * 40**2), 0, print)
+    corpus = load_corpus(
+        folder(tmp_path / "many", pieces(60, 40)), PatchSampling(32, 32, 60 * 32**2, 20 * 40**2), 0, print
+    )
     assert (len(read), len(corpus.patches) + len(corpus.held_out)) == (20, 60)
 
 
@@ -42,12 +44,12 @@ def test_degradations_give_what_a_file_could_hold(spec):
 
 def test_the_survey_says_what_it_sees():
     clean, other = patches(pieces(30)), patches(pieces(30, seed=1))
-    assert survey(patches(noisy(piece, 10) for piece in pieces(30, seed=1)), clean)[0] == "denoise"
-    assert survey(other.flip(1), clean)[0] == "translate"
-    assert "blurred" in survey(gaussian_blur(other, 2), clean)[1]
+    assert compare_folders(patches(noisy(piece, 10) for piece in pieces(30, seed=1)), clean)[0] == "denoise"
+    assert compare_folders(other.flip(1), clean)[0] == "translate"
+    assert "blurred" in compare_folders(gaussian_blur(other, 2), clean)[1]
     canvas = 0.3 * torch.randn_like(clean)
-    assert "blurred" not in survey(gaussian_blur(other, 0.7), canvas)[1]
-    assert "hazy" in survey(other * 0.5 + 0.35, clean)[1]
+    assert "blurred" not in compare_folders(gaussian_blur(other, 0.7), canvas)[1]
+    assert "hazy" in compare_folders(other * 0.5 + 0.35, clean)[1]
 
 
 def test_a_stall_needs_both_measures():

@@ -22,7 +22,7 @@ def _number(data: bytes, at: int, size: int = 4) -> int:
 
 
 def _split(data: bytes) -> tuple[bytes, bytes, bytes]:
-    """The header's description of colour, the profile that it points to, and what else follows the pixels."""
+    """Return the header's description of colour, the profile that it points to, and what else follows the pixels."""
     header_end = _FILE_HEADER + _number(data, _FILE_HEADER)
     check_whole(max(header_end, 26) <= len(data))
     if header_end < _MASKS:  # OS/2's header
@@ -38,16 +38,18 @@ def _split(data: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a BMP file."""
     data = path.read_bytes()
     (colour_space, profile, rest), image = _split(data), BmpImagePlugin.BmpImageFile(io.BytesIO(data))
-    page = pillow.decoded(image, max_megapixels)
+    page = pillow.decode(image, max_megapixels)
     page.icc = profile if colour_space.startswith(b"DEBM") else None
-    return pillow.described(image, [page], data, [TRAILER] if rest.strip(b"\0") else [])
+    return pillow.make_picture(image, [page], data, [TRAILER] if rest.strip(b"\0") else [])
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as BMP, with the original's colour space and any trailing data."""
     page, original = picture.pages[0], original_of(picture)
-    coded = pillow.encoded(pillow.frames_of(page, destination.notes), page, "BMP", **pillow.metadata(picture))
+    coded = pillow.encode(pillow.frames_of(page, destination.notes), page, "BMP", **pillow.metadata_options(picture))
     colour_space, profile, rest = _split(original) if original else (b"", b"", b"")
     header, body = bytearray(coded[:_MASKS]), memoryview(coded)[_MASKS:]
     if colour_space or page.has_alpha:

@@ -12,6 +12,8 @@ _SHARED_BYTES = 2**24  # Equal tiles may share their data, so items can add up t
 
 
 class Box(NamedTuple):
+    """One box: its four-letter kind, and its content."""
+
     kind: bytes  # empty for bytes at the end that are no box
     content: bytes
 
@@ -20,7 +22,7 @@ class Box(NamedTuple):
 
 
 def split(data: bytes) -> list[Box]:
-    """Raises TtcError if a box runs past the end."""
+    """Return the boxes in some bytes, without looking inside them. Raises TtcError if one runs past the end."""
     found: list[Box] = []
     at = 0
     while at < len(data):
@@ -37,12 +39,12 @@ def split(data: bytes) -> list[Box]:
     return found
 
 
-def _joined(found: list[Box]) -> bytes:
+def _join(found: list[Box]) -> bytes:
     return b"".join(map(bytes, found))
 
 
 class _Fields(io.BytesIO):
-    """The numbers in a box that begins with a version and flags."""
+    """Reads the numbers in a box that begins with a version and flags."""
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
@@ -55,6 +57,8 @@ class _Fields(io.BytesIO):
 
 
 class Reference(NamedTuple):
+    """Links one item to others, as a thumbnail to its picture or a grid to its tiles."""
+
     kind: bytes
     source: int
     targets: list[int]
@@ -62,7 +66,7 @@ class Reference(NamedTuple):
 
 @dataclass
 class Item:
-    """A coded picture, a tile, a block of EXIF, and so on."""
+    """Holds a coded picture, a tile, a block of EXIF, or the like."""
 
     kind: bytes
     data: bytes = b""
@@ -72,6 +76,7 @@ class Item:
     properties: dict[Box, bool] = field(default_factory=dict)  # in order, and whether a reader must understand each
 
     def property(self, kind: bytes, opening: bytes = b"") -> bytes | None:
+        """Return the content of the item's first property of this kind that begins with `opening`, if it has one."""
         return next(
             (box.content for box in self.properties if box.kind == kind and box.content.startswith(opening)), None
         )
@@ -79,6 +84,8 @@ class Item:
 
 @dataclass
 class Container:
+    """Holds a whole file as items and boxes. `bytes` lays it out again, with true offsets."""
+
     brands: Box
     primary: int = 0
     items: dict[int, Item] = field(default_factory=dict)
@@ -88,6 +95,7 @@ class Container:
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
+        """Take a file apart. Raises TtcError if it is truncated, or its items are absurd."""
         top = split(data)
         result = cls(top[0], outside=[box for box in top[1:] if box.kind not in (b"meta", b"mdat", b"free", b"skip")])
         check_whole(b"mdat" in dict(top) or b"idat" in dict(top).get(b"meta", b""))
@@ -142,18 +150,21 @@ class Container:
                         item.properties[properties[index - 1]] = bool(essential)
 
     def sources(self, kind: bytes, target: int) -> list[int]:
+        """Return the items that have a reference of this kind to `target`."""
         return [link.source for link in self.references if link.kind == kind and target in link.targets]
 
     def targets(self, kind: bytes, source: int) -> list[int]:
+        """Return the items to which `source` has a reference of this kind."""
         return [target for link in self.references if link[:2] == (kind, source) for target in link.targets]
 
     def remove(self, numbers: set[int]) -> None:
+        """Remove items, and all references from and to them."""
         self.items = {number: item for number, item in self.items.items() if number not in numbers}
         links = (link._replace(targets=[n for n in link.targets if n in self.items]) for link in self.references)
         self.references = [link for link in links if link.source in self.items and link.targets]
 
     def free_number(self) -> int:
-        """Groups of items take their numbers from the same series."""
+        """Return a number that no item has. Groups of items take their numbers from the same series."""
         groups = [group for box in self.in_meta if box.kind == b"grpl" for group in split(box.content)]
         return 1 + max([*self.items, *(int.from_bytes(group.content[4:8]) for group in groups)])
 
@@ -174,22 +185,22 @@ class Container:
         ]
         inline = b"".join(item.data for _, item in sorted(self.items.items()) if item.inline)
         described = [
-            Box(b"ipco", _joined(properties)),
+            Box(b"ipco", _join(properties)),
             Box(b"ipma", struct.pack(">II", 1, len(associations)) + b"".join(associations)),
         ]
         children = [
             *(box for box in self.in_meta if box.kind == b"hdlr"),
             Box(b"pitm", struct.pack(">IH", 0, self.primary)),
             Box(b"iloc", struct.pack(">IBBH", 1 << 24, 0x44, 0, len(entries)) + places),
-            Box(b"iinf", struct.pack(">IH", 0, len(entries)) + _joined(entries)),
-            *([Box(b"iref", bytes(4) + _joined(links))] if links else []),
-            Box(b"iprp", _joined(described)),
+            Box(b"iinf", struct.pack(">IH", 0, len(entries)) + _join(entries)),
+            *([Box(b"iref", bytes(4) + _join(links))] if links else []),
+            Box(b"iprp", _join(described)),
             *([Box(b"idat", inline)] if inline else []),
             *(box for box in self.in_meta if box.kind != b"hdlr"),
         ]
-        return Box(b"meta", bytes(4) + _joined(children))
+        return Box(b"meta", bytes(4) + _join(children))
 
     def __bytes__(self) -> bytes:
         data = Box(b"mdat", b"".join(item.data for _, item in sorted(self.items.items()) if not item.inline))
-        meta = self._meta(len(_joined([self.brands, self._meta(0)])) + 8)
-        return _joined([self.brands, meta, data, *self.outside])
+        meta = self._meta(len(_join([self.brands, self._meta(0)])) + 8)
+        return _join([self.brands, meta, data, *self.outside])

@@ -80,10 +80,11 @@ def _page(path: Path, number: int, hdu: Any, max_megapixels: float, may_stream: 
     page.details, page.mosaic = {"number": number}, (2, 2) if "BAYERPAT" in header and not colour else None
     if may_stream and is_too_large(page.pixels[..., 0].size, page.pixels.nbytes, max_megapixels):
         return lazy_or_whole(page, frame, max_megapixels)
-    return page.holding(np.moveaxis(hdu.data, 0, -1)[None] if colour else hdu.data.reshape(frames))
+    return page.with_pixels(np.moveaxis(hdu.data, 0, -1)[None] if colour else hdu.data.reshape(frames))
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a FITS file, with a page for each unit that is a picture."""
     check_whole(size := _unpacked_size(path))
     with _library().open(path, memmap=False, disable_image_compression=True) as hdus:
         for hdu in hdus:  # One at a time, since a negative size would send astropy round in circles.
@@ -108,7 +109,7 @@ def _values(page: Page) -> np.ndarray:
     return np.ascontiguousarray(values, np.float32 if values.dtype == np.float16 else None)
 
 
-def _rebuilt(fits: Any, old: Any, values: np.ndarray) -> Any:
+def _rebuild_unit(fits: Any, old: Any, values: np.ndarray) -> Any:
     """Return a unit like `old` that holds these values, unscaled. A compressed one loses none of their bits."""
     header = old.header.copy()
     for key in ("BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX"):
@@ -128,16 +129,16 @@ def _strip(fits: Any, hdu: Any) -> None:
             hdu.header.remove(key, remove_all=True)
 
 
-def _renewed(fits: Any, hdus: Any, picture: Picture) -> Iterator[Any]:
-    """The file's units, with new values in its pictures. The others keep their bytes."""
+def _new_units(fits: Any, hdus: Any, picture: Picture) -> Iterator[Any]:
+    """Yield the file's units, with new values in its pictures. The others keep their bytes."""
     pages = {page.details["number"]: page for page in picture.pages}
     tables = {hdu.header[key] for hdu in hdus for key in hdu.header if _WCS_TABLE.fullmatch(key)}
     for number, hdu in enumerate(hdus):
         if page := pages.get(number):
             blank = np.broadcast_to(np.zeros((), page.pixels.dtype), hdu.shape)
-            hdu = _rebuilt(fits, hdu, blank if page.load else _values(page).reshape(hdu.shape))
+            hdu = _rebuild_unit(fits, hdu, blank if page.load else _values(page).reshape(hdu.shape))
         elif picture.stripped and isinstance(hdu, fits.CompImageHDU):  # A new header has it compressed again.
-            hdu = _rebuilt(fits, hdu, fits.getdata(picture.original, number))
+            hdu = _rebuild_unit(fits, hdu, fits.getdata(picture.original, number))
         if picture.stripped and hdu.is_image:
             _strip(fits, hdu)
         if hdu.is_image or not picture.stripped or hdu.name in tables:
@@ -166,10 +167,11 @@ def _write(fits: Any, file: BinaryIO, hdus: list[Any], page: Page, gzipped: bool
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as FITS, with the original's headers and other units. A name that ends in .gz gzips it."""
     fits, first, gzipped = _library(), picture.pages[0], destination.path.suffix.lower() == ".gz"
     if isinstance(picture.original, Path):
         with fits.open(picture.original, memmap=False, do_not_scale_image_data=True) as hdus:
-            return _write(fits, file, list(_renewed(fits, hdus, picture)), first, gzipped)
+            return _write(fits, file, list(_new_units(fits, hdus, picture)), first, gzipped)
     if first.load:
         raise TtcError("a stack that is too large to hold can be written only as TIFF, MRC or what it was")
     cubes = (_values(page) for page in picture.pages)

@@ -1,4 +1,4 @@
-"""GIF."""
+"""Reading and writing GIF."""
 
 import io
 from pathlib import Path
@@ -8,7 +8,16 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from ttc_tools.images.formats import pillow
-from ttc_tools.images.formats.parts import SIGNATURE, Part, Role, extras, kept, original_of, spliced, trailer
+from ttc_tools.images.formats.parts import (
+    SIGNATURE,
+    Part,
+    Role,
+    keep_parts,
+    name_extras,
+    original_of,
+    splice,
+    trailer_parts,
+)
 from ttc_tools.images.memory import pil_of
 from ttc_tools.images.picture import Destination, Page, Picture, check_whole
 
@@ -47,17 +56,18 @@ def _split(data: bytes) -> list[Part]:
         role, name = next((kind for opening, kind in _KINDS.items() if block.startswith(opening)), other)
         packet = block[len(_XMP) : -len(_XMP_END)] if block.startswith(_XMP) and block.endswith(_XMP_END) else None
         parts.append(Part(block, role, name, late, packet))
-    return [*parts, Part(b";"), *trailer(data[at + 1 :])]
+    return [*parts, Part(b";"), *trailer_parts(data[at + 1 :])]
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a GIF file with all its frames."""
     data = path.read_bytes()
     parts, image = _split(data), GifImagePlugin.GifImageFile(io.BytesIO(data))
-    return pillow.described(image, [pillow.decoded(image, max_megapixels)], data, extras(parts))
+    return pillow.make_picture(image, [pillow.decode(image, max_megapixels)], data, name_extras(parts))
 
 
 def _as_changes(frames: np.ndarray) -> np.ndarray:
-    """Opaque RGB frames, clear where they repeat the one before, if that lets each fit a palette exactly."""
+    """Return opaque RGB frames made clear where they repeat the one before, if that lets each fit a palette exactly."""
     changed = np.concatenate(
         [np.ones_like(frames[:1, ..., :1], bool), (frames[1:] != frames[:-1]).any(3, keepdims=True)]
     )
@@ -66,31 +76,32 @@ def _as_changes(frames: np.ndarray) -> np.ndarray:
 
 
 def _frame(image: Image.Image) -> Image.Image:
-    """A GIF has one clear colour, or none."""
+    """Return a frame with a palette, and with one clear colour or none, which is all that a GIF can hold."""
     if image.mode not in ("L", "RGB"):
         pixels = np.asarray(image.convert("RGBA"))
         solid = pixels[..., 3:] > 127
         image = Image.fromarray((pixels | np.array([0, 0, 0, 255], np.uint8)) * solid)
         image = image.convert("RGB") if solid.all() else image
-    image = pillow.indexed(image) or image
+    image = pillow.to_palette(image) or image
     if "transparency" in image.info:
         image.info["transparency"] = image.info["transparency"].index(0)
     return image
 
 
-def _coded(page: Page, **options: object) -> bytes:
+def _encode(page: Page, **options: object) -> bytes:
     pixels = page.stored
     if len(pixels) > 1:
         options["disposal"] = 2 if page.has_alpha else 1
         pixels = _as_changes(pixels) if pixels.shape[3] == 3 else pixels
-    return pillow.encoded([_frame(pil_of(frame, page.colour)) for frame in pixels], page, "GIF", **options)
+    return pillow.encode([_frame(pil_of(frame, page.colour)) for frame in pixels], page, "GIF", **options)
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as GIF, with the original's extension blocks."""
     page, original = picture.pages[0], original_of(picture)
     if not original:
-        file.write(_coded(page, **pillow.metadata(picture)))
+        file.write(_encode(page, **pillow.metadata_options(picture)))
         return
-    coded = _split(original if page.untouched else _coded(page))
-    carried = kept(_split(original), picture, destination.notes, lambda packet: _XMP + packet + _XMP_END)
-    file.writelines(spliced(coded, carried, head=1 + coded[1].data.startswith(_LOOP)))
+    coded = _split(original if page.untouched else _encode(page))
+    carried = keep_parts(_split(original), picture, destination.notes, lambda packet: _XMP + packet + _XMP_END)
+    file.writelines(splice(coded, carried, head=1 + coded[1].data.startswith(_LOOP)))

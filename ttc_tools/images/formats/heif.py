@@ -14,9 +14,9 @@ from ttc_tools.errors import TtcError, require
 from ttc_tools.images import xmp
 from ttc_tools.images.formats import pillow
 from ttc_tools.images.formats.boxes import Box, Container, Item, Reference, split
-from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, extras, kept, original_of, with_clip_found
+from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, keep_parts, name_extras, original_of, repoint_clip
 from ttc_tools.images.memory import page_of
-from ttc_tools.images.picture import Destination, Page, Picture, check_size, upright
+from ttc_tools.images.picture import Destination, Page, Picture, check_size, turn_upright
 
 _PICTURES = (b"hvc1", b"av01", b"grid", b"iovl", b"iden")
 _CODING = (b"hvcC", b"av1C", b"ispe", b"pixi", b"a1op", b"a1lx", b"lsel")  # properties that the encoder sets
@@ -44,7 +44,7 @@ def _is_animation(container: Container) -> bool:
 
 
 def _shown(container: Container) -> list[int]:
-    """The pictures that stand on their own, the primary first: not tiles, thumbnails, alpha, gain or depth."""
+    """Return the items that stand on their own, the primary first: not tiles, thumbnails, alpha, gain or depth."""
     parts = {link.source for link in container.references if link.kind in (b"thmb", b"auxl")}
     parts |= {target for link in container.references if link.kind == b"dimg" for target in link.targets}
     others = (n for n, item in container.items.items() if item.kind in _PICTURES and not item.hidden and n not in parts)
@@ -52,7 +52,7 @@ def _shown(container: Container) -> list[int]:
 
 
 def _made_of(container: Container, number: int) -> set[int]:
-    """A picture's own items: itself, its tiles and its alpha."""
+    """Return a picture's own items: itself, its tiles and its alpha."""
     found, waiting = set(), [number]
     while waiting:
         if (number := waiting.pop()) not in found and number in container.items:
@@ -64,7 +64,7 @@ def _made_of(container: Container, number: int) -> set[int]:
 
 
 def _property(container: Container, number: int, kind: bytes, opening: bytes = b"") -> bytes | None:
-    """A grid may leave a property to its tiles."""
+    """Return the content of an item's property. A grid may leave one to its tiles."""
     items = (container.items[n] for n in (number, *container.targets(b"dimg", number)[:1]))
     return next(filter(None, (item.property(kind, opening) for item in items)), None)
 
@@ -74,7 +74,7 @@ def _orientation(item: Item) -> int:
     for kind, content in item.properties:
         if kind in _TURNS:
             shown = np.rot90(shown, content[0] & 3, (1, 2)) if kind == b"irot" else np.flip(shown, 1 + content[0] % 2)
-    return next(number for number in range(1, 9) if np.array_equal(upright(stored, number), shown))
+    return next(number for number in range(1, 9) if np.array_equal(turn_upright(stored, number), shown))
 
 
 def _colour_codes(nclx: bytes | None) -> tuple[int, int] | None:
@@ -86,7 +86,7 @@ def _page(container: Container, number: int) -> Page:
     if _is_avif(container):
         import imagecodecs
 
-        page = page_of(imagecodecs.avif_decode(alone)).turned(orientation)
+        page = page_of(imagecodecs.avif_decode(alone)).set_upright(orientation)
         if page.pixels.itemsize > 1:
             page.bits = 12 if (_property(container, number, b"av1C") or bytes(3))[2] & 32 else 10
     else:
@@ -121,21 +121,22 @@ def _box_part(box: Box) -> Part:
 def _extras(container: Container) -> list[str]:
     own = {number for shown in _shown(container) for number in _made_of(container, shown)}
     parts = [_item_part(item) for number, item in container.items.items() if number not in own]
-    return extras(parts + [_box_part(box) for box in container.outside])
+    return name_extras(parts + [_box_part(box) for box in container.outside])
 
 
 def _read_animation(data: bytes, container: Container, max_megapixels: float) -> Picture:
     image = AvifImagePlugin.AvifImageFile(io.BytesIO(data))
-    page = pillow.decoded(image, max_megapixels)
+    page = pillow.decode(image, max_megapixels)
     nclx, coding = (re.search(rb"(?s)" + mark, data) for mark in (rb"colr(nclx.{4})", rb"av1C\x81.(.)"))
     page.colour_codes = _colour_codes(nclx[1] if nclx else None)
-    picture = pillow.described(image, [page], data, [name for name in _extras(container) if "sequence" not in name])
+    picture = pillow.make_picture(image, [page], data, [name for name in _extras(container) if "sequence" not in name])
     if coding and coding[1][0] & 64:
         picture.notes.append("its animation has more than 8 bits and was cut to 8")
     return picture
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a HEIC or AVIF file, with a page for each picture that stands on its own."""
     data = path.read_bytes()
     container = Container.parse(data)
     if _is_animation(container):
@@ -151,8 +152,11 @@ def read(path: Path, max_megapixels: float) -> Picture:
     return Picture(pages, "AVIF" if _is_avif(container) else "HEIF", data, exif, packet, extras=_extras(container))
 
 
-def _coded(page: Page, name: str) -> Container:
-    """One picture and nothing else. Alpha is coded at the picture's quality, so with alpha that is the highest."""
+def _encode(page: Page, name: str) -> Container:
+    """Return a container with one picture and nothing else.
+
+    Alpha is coded at the picture's quality, so with alpha that is the highest.
+    """
     frame, bits = page.stored[0], min(page.bits or 8 * page.pixels.itemsize, 12)
     if page.pixels.itemsize > 1:
         bits = 10 if bits <= 10 else 12
@@ -186,7 +190,7 @@ def _coded(page: Page, name: str) -> Container:
 
 
 def _replace_picture(container: Container, number: int, page: Page, name: str, stripped: bool) -> None:
-    coded, old = _coded(page, name), container.items[number]
+    coded, old = _encode(page, name), container.items[number]
     # HEIC's decoder applies the crop, and AVIF's does not.
     crop = {b"clap"} if name == "AVIF" and not (stripped and _orientation(old) != 1) else set()
     geometry = {
@@ -220,7 +224,7 @@ def _replace_picture(container: Container, number: int, page: Page, name: str, s
 
 def _from_elsewhere(picture: Picture, name: str) -> Container:
     page = picture.pages[0]
-    container = _coded(page, name)
+    container = _encode(page, name)
     main = container.items[container.primary]
     if page.icc:
         main.properties = {Box(b"colr", b"prof" + page.icc): False} | main.properties
@@ -232,13 +236,13 @@ def _from_elsewhere(picture: Picture, name: str) -> Container:
 
 
 def _write_animation(file: BinaryIO, picture: Picture, notes: list[str]) -> None:
-    """Tracks are not items, so this is a new file with what Pillow can carry."""
+    """Write an animated AVIF. Tracks are not items, so this is a new file with what Pillow can carry."""
     page = picture.pages[0]
     if picture.original and picture.extras:
         notes.append(f"an animation cannot be written with its {', '.join(picture.extras)}")
-    packet = picture.xmp and xmp.without(picture.xmp, xmp.EVERYTHING, notes)
-    options = pillow.metadata(replace(picture, xmp=packet)) | {"quality": 100 if page.has_alpha else 92}
-    data = pillow.encoded(pillow.frames_of(page, notes), page, "AVIF", subsampling="4:4:4", speed=8, **options)
+    packet = picture.xmp and xmp.remove_announcements(picture.xmp, xmp.EVERYTHING, notes)
+    options = pillow.metadata_options(replace(picture, xmp=packet)) | {"quality": 100 if page.has_alpha else 92}
+    data = pillow.encode(pillow.frames_of(page, notes), page, "AVIF", subsampling="4:4:4", speed=8, **options)
     codes = b"".join(code.to_bytes(2) for code in page.colour_codes or ())
     for box in split(data):  # Pillow takes no colour codes
         content = re.sub(rb"(?s)(?<=colrnclx).{4}", lambda found: codes or found[0], box.content)
@@ -246,6 +250,7 @@ def _write_animation(file: BinaryIO, picture: Picture, notes: list[str]) -> None
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as HEIC or AVIF, with the original's other items and boxes."""
     original, notes = original_of(picture), destination.notes
     container = Container.parse(original) if original else None
     if len(picture.pages[0].pixels) > 1 or (container and _is_animation(container)):
@@ -256,10 +261,10 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
         return
     shown = _shown(container)
     own = {part for number in shown for part in _made_of(container, number)}
-    container.outside = [box for box in container.outside if kept([_box_part(box)], picture, notes, bytes)]
+    container.outside = [box for box in container.outside if keep_parts([_box_part(box)], picture, notes, bytes)]
     gone = [] if any(b"ftyp" in box.content[:32] for box in container.outside) else ["clip"]
     for number in container.items.keys() - own:
-        if parts := kept([_item_part(container.items[number])], picture, notes, bytes, gone):
+        if parts := keep_parts([_item_part(container.items[number])], picture, notes, bytes, gone):
             container.items[number].data = parts[0].data
         else:
             container.remove({number})
@@ -269,4 +274,4 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     for number, page in zip(shown, picture.pages, strict=True):
         if picture.stripped or not page.untouched:
             _replace_picture(container, number, page, destination.format, picture.stripped)
-    file.write(with_clip_found(bytes(container), original))
+    file.write(repoint_clip(bytes(container), original))

@@ -18,11 +18,11 @@ from ttc_tools.images.formats.parts import (
     TRAILER,
     Part,
     Role,
-    extras,
-    kept,
+    keep_parts,
+    name_extras,
     original_of,
-    spliced,
-    with_clip_found,
+    repoint_clip,
+    splice,
 )
 from ttc_tools.images.memory import page_of
 from ttc_tools.images.picture import Destination, Page, Picture, check_size, check_whole
@@ -41,8 +41,8 @@ _AUXILIARY = re.compile(rb"hdr-gain-map|HDRGainMap|AuxiliaryImage|urn:com:apple:
 _LIFTING = threading.Lock()
 
 
-def _opened(data: bytes) -> JpegImagePlugin.JpegImageFile:
-    """Pillow's limit is below a scanner's size, so it is lifted while the header is read. Ours is checked later."""
+def _open(data: bytes) -> JpegImagePlugin.JpegImageFile:
+    """Open a JPEG with Pillow's limit lifted, since that is below a scanner's size. Our own is checked later."""
     with _LIFTING:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
@@ -53,7 +53,7 @@ def _opened(data: bytes) -> JpegImagePlugin.JpegImageFile:
 
 @dataclass
 class _Piece:
-    """A stretch of the file: one coded picture, or whatever lies between or after them."""
+    """Holds a stretch of the file: one coded picture, or whatever lies between or after them."""
 
     data: bytes
     name: str = ""  # empty for a view of the scene, which is processed. All else is copied.
@@ -65,7 +65,10 @@ def _segment(marker: int, content: bytes) -> bytes:
 
 
 def _split(data: bytes, start: int = 0) -> tuple[list[Part], int]:
-    """The picture that begins at `start`, and where it ends. Coded data goes with the segment before it."""
+    """Return the segments of the picture that begins at `start`, and where it ends.
+
+    Coded data goes with the segment before it.
+    """
     parts, at, signatures = [Part(_START)], start + 2, set()
     found = _MARKER.search(data, at)
     while found and found[0] != _END:
@@ -95,7 +98,7 @@ def _holds(part: Part, opening: bytes) -> bool:
 
 
 def _index_rows(segment: bytes) -> tuple[str, range]:
-    """The byte order of a multi-picture index, and where in it the 16-byte rows are. It is laid out as a TIFF."""
+    """Return the byte order of a multi-picture index, and where its 16-byte rows are. It is laid out as a TIFF."""
     order = "<" if segment.startswith(b"II", _INDEX_ORIGIN) else ">"
     try:
         at = _INDEX_ORIGIN + struct.unpack_from(f"{order}I", segment, _INDEX_ORIGIN + 4)[0]
@@ -109,10 +112,13 @@ def _index_rows(segment: bytes) -> tuple[str, range]:
 
 
 def _name_of(picture: bytes, kind: int, main: bytes) -> str:
-    """Phones give gain and depth maps no class, as some programs do with real pictures."""
+    """Return a name for an auxiliary picture, or "" for a view of the scene.
+
+    Phones give gain and depth maps no class, as some programs do with real pictures.
+    """
     if kind in _VIEWS:
         return ""
-    ours, first = map(_opened, (picture, main))
+    ours, first = map(_open, (picture, main))
     marks = b"".join(content for image in (ours, first) for _, content in image.applist)
     if kind or _AUXILIARY.search(marks) or xmp.announces(marks, "appendages") or ours.mode != first.mode:
         return "gain map or other auxiliary picture"
@@ -127,7 +133,7 @@ def _between(data: bytes) -> list[_Piece]:
 
 
 def _pieces(data: bytes) -> tuple[list[_Piece], bool]:
-    """The whole file in order, and whether every picture in its index was found."""
+    """Return the whole file's pieces in order, and whether every picture in its index was found."""
     parts, at = _split(data)
     index = next((part.data for part in parts if _holds(part, _INDEX)), b"")
     order, rows = _index_rows(index)
@@ -146,10 +152,11 @@ def _pieces(data: bytes) -> tuple[list[_Piece], bool]:
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a JPEG file, with a page for each view of the scene that it holds."""
     data = path.read_bytes()
     pieces = _pieces(data)[0]
     views = [piece for piece in pieces if not piece.name]
-    images = [_opened(piece.data) for piece in views]
+    images = [_open(piece.data) for piece in views]
     check_size(sum(image.width * image.height for image in images), max_megapixels)
     pages = [page_of(image) for image in images]
     for page, image, piece in zip(pages, images, views, strict=True):
@@ -160,12 +167,12 @@ def read(path: Path, max_megapixels: float) -> Picture:
             "progressive": "progressive" in image.info,
         }
     appended = [piece.name for piece in pieces if piece.name and piece.data.strip(b"\0\xff")]
-    return pillow.described(images[0], pages, data, extras(_split(data)[0]) + appended)
+    return pillow.make_picture(images[0], pages, data, name_extras(_split(data)[0]) + appended)
 
 
-def _coded(page: Page, **options: Any) -> bytes:
-    """At quality 95, or with the file's own tables wherever they are finer."""
-    probe = pillow.encoded([Image.new("RGB", (1, 1))], page, "JPEG", quality=95)
+def _encode(page: Page, **options: Any) -> bytes:
+    """Encode a page at quality 95, or with the file's own tables wherever they are finer."""
+    probe = pillow.encode([Image.new("RGB", (1, 1))], page, "JPEG", quality=95)
     floor = JpegImagePlugin.JpegImageFile(io.BytesIO(probe)).quantization
     own = list(page.details.get("qtables", floor).values())
     # Finest of all for every table, since a file may share its tables among channels in any way.
@@ -176,19 +183,21 @@ def _coded(page: Page, **options: Any) -> bytes:
         "subsampling": max(page.details.get("subsampling", 0), 0),
         "progressive": page.details.get("progressive", False),
     }
-    return pillow.encoded(pillow.frames_of(page, []), page, "JPEG", **options)
+    return pillow.encode(pillow.frames_of(page, []), page, "JPEG", **options)
 
 
-def _rewritten(old: bytes, page: Page, picture: Picture, gone: list[str], notes: list[str]) -> list[bytes]:
-    """The segments of one picture with this page's pixels."""
-    parts, coded = _split(old)[0], _split(old if page.untouched else _coded(page))[0]
+def _rewrite_view(old: bytes, page: Page, picture: Picture, gone: list[str], notes: list[str]) -> list[bytes]:
+    """Return the segments of one picture, with this page's pixels."""
+    parts, coded = _split(old)[0], _split(old if page.untouched else _encode(page))[0]
     if picture.stripped:
-        shown = pillow.metadata(replace(picture, pages=[page]))
+        shown = pillow.metadata_options(replace(picture, pages=[page]))
         carried = [
-            part for part in _split(_coded(page.holding(page.pixels[:, :1, :1]), **shown))[0] if part.role != "pixels"
+            part
+            for part in _split(_encode(page.with_pixels(page.pixels[:, :1, :1]), **shown))[0]
+            if part.role != "pixels"
         ]
     else:
-        carried = kept(parts, picture, notes, lambda packet: _segment(0xE1, _XMP + packet), gone)
+        carried = keep_parts(parts, picture, notes, lambda packet: _segment(0xE1, _XMP + packet), gone)
     # Adobe's segment says how the colours were coded, so it goes with the encoder's work.
     theirs = [part for part in coded if _holds(part, _ADOBE)]
     ours = [
@@ -200,7 +209,7 @@ def _rewritten(old: bytes, page: Page, picture: Picture, gone: list[str], notes:
         else part
         for part in carried
     ]
-    return spliced(coded, ours + ([] if any(_holds(part, _ADOBE) for part in ours) else theirs), head=1)
+    return splice(coded, ours + ([] if any(_holds(part, _ADOBE) for part in ours) else theirs), head=1)
 
 
 def _new_index(entries: list[bytes]) -> bytes:
@@ -209,8 +218,8 @@ def _new_index(entries: list[bytes]) -> bytes:
     return _segment(0xE2, _INDEX + struct.pack(">4sIHHHI4sHHIIHHIII", *fields) + rows)
 
 
-def _indexed(main: list[bytes], pieces: list[_Piece], reuse: bool) -> bytes:
-    """The main picture's segments, with an index that is true of the pieces that follow it."""
+def _with_true_index(main: list[bytes], pieces: list[_Piece], reuse: bool) -> bytes:
+    """Join the main picture's segments, with an index that is true of the pieces that follow it."""
     entries = [piece.entry for piece in pieces if piece.entry]
     place = next((n for n, segment in enumerate(main) if segment[1] == 0xE2 and segment.startswith(_INDEX, 4)), None)
     if place is None:
@@ -231,9 +240,10 @@ def _indexed(main: list[bytes], pieces: list[_Piece], reuse: bool) -> bytes:
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as JPEG, with the original's segments and whatever was appended to it."""
     original, notes = original_of(picture), destination.notes
     if not original:
-        file.write(_coded(picture.pages[0], **pillow.metadata(picture)))
+        file.write(_encode(picture.pages[0], **pillow.metadata_options(picture)))
         return
     pieces, complete = _pieces(original)
     if not complete and not picture.stripped:
@@ -243,7 +253,7 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     pieces = [piece for piece in pieces if not (piece.name and picture.stripped)]
     views = [piece for piece in pieces if not piece.name]
     for piece, page in zip(views[1:], picture.pages[1:], strict=True):
-        piece.data = b"".join(_rewritten(piece.data, page, picture, [], notes))
-    main = _rewritten(pieces[0].data, picture.pages[0], picture, gone, notes)
-    whole = [_indexed(main, pieces, complete and not picture.stripped), *(piece.data for piece in pieces[1:])]
-    file.write(with_clip_found(b"".join(whole), original))
+        piece.data = b"".join(_rewrite_view(piece.data, page, picture, [], notes))
+    main = _rewrite_view(pieces[0].data, picture.pages[0], picture, gone, notes)
+    whole = [_with_true_index(main, pieces, complete and not picture.stripped), *(piece.data for piece in pieces[1:])]
+    file.write(repoint_clip(b"".join(whole), original))

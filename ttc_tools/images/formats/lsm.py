@@ -12,6 +12,7 @@ _MICRONS = 1e6  # in a metre
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read an LSM file as one page of grey frames, with its axes and voxel size."""
     with tifffile.TiffFile(path) as tiff:
         if not tiff.is_lsm:
             raise TtcError("it has none of an LSM file's own tags")

@@ -45,6 +45,7 @@ def _sample_type(mrcfile: Any, header: Any) -> np.dtype:
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read an MRC file as one page of grey frames."""
     mrcfile = _library()
     header = _read_header(mrcfile, path)
     dtype, shape = _sample_type(mrcfile, header), mrcfile.utils.data_shape_from_header(header)
@@ -82,6 +83,7 @@ def _new_header(mrcfile: Any, file: BinaryIO, page: Page) -> Any:
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as MRC, with the original's header and new statistics."""
     mrcfile, page = _library(), picture.pages[0]
     if len(picture.pages) > 1 or page.pixels.shape[3] > 1:
         raise TtcError("MRC holds only grey planes of one size; write a TIFF")

@@ -1,4 +1,4 @@
-"""Files that are a row of segments or chunks, and the rule for which of them outlive new pixels."""
+"""Files that are a row of segments or chunks, called parts here, and the rule for which of them outlive new pixels."""
 
 import struct
 from collections.abc import Callable, Iterable
@@ -21,6 +21,8 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class Part:
+    """One segment, chunk or box of a file, with what it is for."""
+
     data: bytes
     role: Role = "pixels"
     name: str = ""  # what a note calls it; empty if `Picture` holds its meaning for other formats too
@@ -28,25 +30,29 @@ class Part:
     xmp: bytes | None = None  # the packet, if it holds one
 
 
-def extras(parts: Iterable[Part]) -> list[str]:
-    """The names of what only this format can hold."""
+def name_extras(parts: Iterable[Part]) -> list[str]:
+    """Return the names of the parts that only this format can hold."""
     return list(dict.fromkeys(part.name for part in parts if part.name and part.role != "pixels"))
 
 
 def is_kept(role: Role, name: str, picture: Picture, notes: list[str]) -> bool:
+    """Return whether a part of this role is written again, and add a note if it is dropped for being false."""
     if role == "false" and not picture.stripped:
         notes.append(f"its {name} was dropped: it does not hold for the new pixels")
     return role == "display" or (role == "carried" and not picture.stripped)
 
 
-def kept(
+def keep_parts(
     parts: Iterable[Part], picture: Picture, notes: list[str], wrap: Callable[[bytes], bytes], gone: Iterable[str] = ()
 ) -> list[Part]:
-    """The parts to write again. XMP loses its word of what is `gone`, and `wrap` makes a part's bytes from it."""
+    """Return the parts to write again.
+
+    XMP no longer announces what is `gone`, and `wrap` makes a part's bytes from an edited packet.
+    """
     result = []
     for part in parts:
         if is_kept(part.role, part.name, picture, notes):
-            packet = part.xmp and xmp.without(part.xmp, ["signature", *gone], notes)
+            packet = part.xmp and xmp.remove_announcements(part.xmp, ["signature", *gone], notes)
             if packet == part.xmp:
                 result.append(part)
             elif packet:
@@ -54,8 +60,11 @@ def kept(
     return result
 
 
-def spliced(coded: list[Part], carried: list[Part], head: int) -> list[bytes]:
-    """Carried parts around an encoder's: after the first `head` of those, or before the last, which ends the file."""
+def splice(coded: list[Part], carried: list[Part], head: int) -> list[bytes]:
+    """Return the bytes of an encoder's parts with the carried ones among them.
+
+    Early ones go after the first `head` of the encoder's, and late ones before its last, which ends the picture.
+    """
     pixels = [part for part in coded if part.role == "pixels"]
     early, late, after = (
         [part for part in carried if (part.late, part.name == TRAILER) == place]
@@ -64,11 +73,12 @@ def spliced(coded: list[Part], carried: list[Part], head: int) -> list[bytes]:
     return [part.data for part in (*pixels[:head], *early, *pixels[head:-1], *late, pixels[-1], *after)]
 
 
-def trailer(data: bytes) -> list[Part]:
+def trailer_parts(data: bytes) -> list[Part]:
+    """Return a part for the bytes that follow a picture, if there are any."""
     return [Part(data, "carried", TRAILER, late=True)] if data else []
 
 
-def with_clip_found(new: bytes, original: bytes) -> bytes:
+def repoint_clip(new: bytes, original: bytes) -> bytes:
     """Return a new file in which Samsung's record of a motion photo's clip points to where that clip now is."""
     mark = b"MotionPhoto_Datampv2"  # The clip's place in the file and its length follow this.
     at = new.rfind(mark) + len(mark)
@@ -80,4 +90,5 @@ def with_clip_found(new: bytes, original: bytes) -> bytes:
 
 
 def original_of(picture: Picture) -> bytes | None:
+    """Return the bytes of the file that a picture was read from, or None if it comes from elsewhere."""
     return picture.original if isinstance(picture.original, bytes) else None

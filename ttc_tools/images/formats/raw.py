@@ -16,7 +16,9 @@ _TAG = ExifTags.Base
 
 
 def _exif(raw: Any, path: Path) -> bytes:
-    """The file's own if it is a TIFF inside, as most are. Of the others, LibRaw tells the exposure and the lens."""
+    """Return a RAW file's own EXIF if it is a TIFF inside, as most are, or else the exposure and lens that LibRaw
+    finds.
+    """
     with path.open("rb") as file:
         if file.read(4) in (b"II*\0", b"MM\0*") and (own := camera_exif(path)):
             return own
@@ -30,6 +32,7 @@ def _exif(raw: Any, path: Path) -> bytes:
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Develop a RAW file as 16-bit sRGB, with the camera's white balance."""
     require_extra("rawpy", "raw", "camera RAW")
     import rawpy
 

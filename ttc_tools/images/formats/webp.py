@@ -1,4 +1,4 @@
-"""WebP."""
+"""Reading and writing WebP."""
 
 import io
 from pathlib import Path
@@ -7,7 +7,17 @@ from typing import BinaryIO
 from PIL import WebPImagePlugin
 
 from ttc_tools.images.formats import pillow
-from ttc_tools.images.formats.parts import SIGNATURE, TRAILER, Part, Role, extras, kept, original_of, spliced, trailer
+from ttc_tools.images.formats.parts import (
+    SIGNATURE,
+    TRAILER,
+    Part,
+    Role,
+    keep_parts,
+    name_extras,
+    original_of,
+    splice,
+    trailer_parts,
+)
 from ttc_tools.images.picture import Destination, Picture, check_size, check_whole
 
 _KINDS: dict[bytes, tuple[Role, str]] = {
@@ -34,38 +44,40 @@ def _split(data: bytes) -> list[Part]:
         role, name = _KINDS.get(kind, ("carried", f"{kind.decode('latin-1')} chunk"))
         parts.append(Part(_chunk(kind, content), role, name, kind != b"ICCP", content if kind == b"XMP " else None))
         at += len(parts[-1].data)
-    return parts + trailer(data[size:])
+    return parts + trailer_parts(data[size:])
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a WebP file with all its frames."""
     data = path.read_bytes()
     parts = _split(data)
     for canvas in (part.data for part in parts if part.data.startswith(b"VP8X")):  # Opening it allocates this.
         width, height = (1 + int.from_bytes(canvas[at : at + 3], "little") for at in (12, 15))
         check_size(width * height, min(max_megapixels, _MOST_MEGAPIXELS))
     image = WebPImagePlugin.WebPImageFile(io.BytesIO(data))
-    page = pillow.decoded(image, max_megapixels)
+    page = pillow.decode(image, max_megapixels)
     # Pillow does not tell. A frame's own chunk follows its 24 bytes of header.
     page.details["lossless"] = any(b"VP8L" in (part.data[:4], part.data[24:28]) for part in parts)
     page.details["background"] = image.info.get("background", (0, 0, 0, 0))
-    return pillow.described(image, [page], data, extras(parts))
+    return pillow.make_picture(image, [page], data, name_extras(parts))
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as WebP, with the original's chunks. It is lossless if that was."""
     page, original = picture.pages[0], original_of(picture)
 
     def coded(**options: object) -> bytes:
         options |= {"lossless": page.details.get("lossless", False), "quality": 95, "exact": True}
         options["background"] = page.details.get("background", (0, 0, 0, 0))
-        return pillow.encoded(pillow.frames_of(page, destination.notes), page, "WEBP", **options)
+        return pillow.encode(pillow.frames_of(page, destination.notes), page, "WEBP", **options)
 
     if not original:
-        file.write(coded(**pillow.metadata(picture)))
+        file.write(coded(**pillow.metadata_options(picture)))
         return
-    carried = kept(_split(original), picture, destination.notes, lambda packet: _chunk(b"XMP ", packet))
+    carried = keep_parts(_split(original), picture, destination.notes, lambda packet: _chunk(b"XMP ", packet))
     after = [carried.pop().data] if carried and carried[-1].name == TRAILER else []
     pixels = [part for part in _split(original if page.untouched else coded()) if part.data[:4] != b"VP8X"]
-    chunks = spliced([*pixels, Part(b"")], carried, head=0)
+    chunks = splice([*pixels, Part(b"")], carried, head=0)
     if len(chunks) > 2:  # anything beyond one coded picture needs the extended header
         flags = sum(_FLAGS.get(kind, 0) for kind in {chunk[:4] for chunk in chunks}) + _ALPHA_FLAG * page.has_alpha
         size = b"".join((side - 1).to_bytes(3, "little") for side in page.stored.shape[2:0:-1])

@@ -27,6 +27,8 @@ _RARE_MATRICES = (8, *range(10, 256))  # These are H.273's numbers too.
 
 
 class Losses(NamedTuple):
+    """Lists what a clip would lose."""
+
     visible: list[str]  # Losing any of these things would change the picture that a player shows.
     notes: list[str]
 

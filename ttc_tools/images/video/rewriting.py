@@ -12,7 +12,7 @@ import av
 from av.stream import Discard, Disposition
 
 from ttc_tools.atomic import replacing
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.images.folders import VIDEOS
 from ttc_tools.images.picture import Page, check_size
 from ttc_tools.images.video import containers, pixels
@@ -159,5 +159,5 @@ def rewrite_video(
                     rewriter.run(change, done)
                 extras = _carry_extras(aside, file, suffix) if "mp4" in source.format.name and not strip else []
         except (av.FFmpegError, ValueError) as error:
-            raise TtcError(reason(error)) from error
+            raise TtcError(describe_error(error)) from error
     return list(dict.fromkeys(rewriter.notes + extras))

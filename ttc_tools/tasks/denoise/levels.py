@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.filters import softened
-from ttc_tools.ops.layout import halved
+from ttc_tools.ops.filters import binomial_blur
+from ttc_tools.ops.layout import downsample
 
 LARGEST = 1e6  # Values are clipped to so many units, which keeps their squares finite however wild they are.
 _BLOCK = 8  # The finest detail is measured in blocks of this side.
@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 
     def brightness(self, normalised: Tensor) -> Tensor:
         """Return three channels at half size: the distance from black, that from white, and the place between them."""
-        light = softened(halved(_mean_channel(normalised)))
+        light = binomial_blur(downsample(_mean_channel(normalised)))
         gaps = [_asinh(gap.clamp(-_WIDEST, _WIDEST)) / 3 for gap in (light - self.black, self.white - light)]
         return torch.cat([*gaps, ((light - self.black) / (self.white - self.black + 1)).clamp(-0.5, 3)], 1)
 
@@ -100,11 +100,11 @@ def measure_levels(patches: Tensor, count: int = 1) -> tuple[Levels, Tensor]:
     means = _by_picture(F.avg_pool2d(patches, _BLOCK), count)
     centre = means.sort(2)[0][:, :, means.shape[2] // 2, None, None]
     x = patches - repeat_rows(centre, count)
-    energy = _by_picture(F.avg_pool2d((x - softened(x)).square(), _BLOCK), count)
+    energy = _by_picture(F.avg_pool2d((x - binomial_blur(x)).square(), _BLOCK), count)
     gains = _channel_gains(energy)
     energy = (energy / gains.square()).mean(1)
     unit = _typical_size(energy).clamp(min=1e-18)
-    light = softened(halved(_mean_channel(x / repeat_rows(gains[..., None], count))))
+    light = binomial_blur(downsample(_mean_channel(x / repeat_rows(gains[..., None], count))))
     ranked = _by_picture(F.avg_pool2d(light, _BLOCK // 2), count).sort(2)[0] / unit[..., None]
     spare = ranked.shape[2] // 100
     black, white = (ranked[:, :, at, None, None].clamp(-LARGEST, LARGEST) for at in (spare, -1 - spare))

@@ -8,6 +8,8 @@ from ttc_tools.tasks.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Options(options.Options):
+    """Holds the options for applying a denoiser."""
+
     luma: float = option(1.0, (0.0, 4.0), help="The strength for brightness, from 0 to 4.")
     chroma: float = option(1.0, (0.0, 4.0), help="The strength for colour, from 0 to 4.")
     sigma: float | None = option(None, (0.0, 1e30), help="Assume white noise of this deviation, in the file's units.")
@@ -17,5 +19,5 @@ class Options(options.Options):
 
     @property
     def insists(self) -> bool:
-        """Whether the user says that there is noise, so that no guess about what a plane is may spare it."""
+        """This is true if the user says that there is noise, so that no guess about what a plane is may spare it."""
         return bool(self.sigma) or self.strength * max(self.luma, self.chroma) > 1

@@ -26,7 +26,7 @@ _GOLDEN_RATIO = 0.618034
 
 
 class Profile(NamedTuple):
-    """What is known about the noise of each of N pictures as a whole."""
+    """Holds what is known about the noise of each of N pictures as a whole."""
 
     levels: Levels
     summary: Tensor  # (N, 2, 128), for the estimator.
@@ -35,6 +35,7 @@ class Profile(NamedTuple):
 
     @property
     def is_noisy(self) -> Tensor:
+        """This is true, as (N, 1), for the pictures whose noise is worth removing."""
         return self.share > FAINTEST
 
 

@@ -18,14 +18,14 @@ from ttc_tools.tasks.denoise.estimator import WORKING_NOISE, MapEstimator
 from ttc_tools.tasks.denoise.training import data
 from ttc_tools.tasks.denoise.training.architectures import new_architecture
 from ttc_tools.tasks.denoise.training.degradations import Simulated, parse_degradation
-from ttc_tools.tasks.denoise.training.pairs import Degraded, Learned, Pairs
+from ttc_tools.tasks.denoise.training.pairs import Pairs, SourcePairs, SyntheticPairs
 from ttc_tools.tasks.denoise.training.refining import Refine
 from ttc_tools.tasks.denoise.training.review import review_denoiser
 from ttc_tools.tasks.denoise.training.selection import CANDIDATES, Selection
 from ttc_tools.tasks.denoise.training.simulation.mixture import KINDS, simulate_any
 from ttc_tools.training.corpus import load_corpus
-from ttc_tools.training.fitting import Sides, critic_stages
-from ttc_tools.training.pools import Samples, choose, reseed
+from ttc_tools.training.fitting import Distributions, critic_stages
+from ttc_tools.training.pools import Samples, random_patches, reseed
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
 from ttc_tools.transport.stack import Stack
@@ -38,17 +38,20 @@ _MOST_VALIDATED = 192  # This bounds the memory for the patches of each kind.
 
 
 class Recipe(recipe.Recipe):
+    """Trains a denoiser, by adapting a bundle or from nothing."""
+
     def load(self) -> None:
+        """Load the images, and choose how pairs are made from them, if they are."""
         settings = self.settings
-        self.lessons: Degraded | Learned | None = None
+        self.pair_maker: SyntheticPairs | SourcePairs | None = None
         if self.base and self.base.manifest.architecture.estimator == "blocks":
             raise TtcError("a blind denoiser of format version 1 cannot be adapted; leave out --from")
         if self.source_path and settings.method.makes_pairs:
-            self.lessons = data.learned(self, self.source_path, self.guide, self._looked_at)
-            self.source, self.target = self.lessons.source, self.lessons.reference
+            self.pair_maker = data.load_source_pairs(self, self.source_path, self.guide, self._review_pixels)
+            self.source, self.target = self.pair_maker.source, self.pair_maker.reference
         else:
             # Shrinking changes noise, but it only makes a clean image cleaner.
-            cutting = self.cutting(zooms=(1, 1, 1.3, 1.7) if settings.method.makes_pairs else (1,))
+            cutting = self.patch_sampling(zooms=(1, 1, 1.3, 1.7) if settings.method.makes_pairs else (1,))
             paths = [path for path in (self.source_path, self.target_path) if path]
             sides = [load_corpus(path, cutting, settings.seed, self.note) for path in paths]
             # A denoiser is for the source's kind of image.
@@ -57,7 +60,7 @@ class Recipe(recipe.Recipe):
             self.source, self.target = sides[0], sides[-1]
             if settings.degrade:
                 degradation = parse_degradation(settings.degrade, clipped=self.target.eight_bit)
-                self.lessons = Degraded(degradation, self.target, turns=settings.method.makes_pairs)
+                self.pair_maker = SyntheticPairs(degradation, self.target, turns=settings.method.makes_pairs)
         self.intensity = self.source.intensity
         self.architecture = (
             self.base.manifest.architecture if self.base else new_architecture(settings, self.source.patches.shape[1])
@@ -67,15 +70,15 @@ class Recipe(recipe.Recipe):
 
     @property
     def _is_general(self) -> bool:
-        """Whether the run teaches every kind of picture and noise, as that of the built-in bundle does."""
+        """This is true if the run teaches every kind of picture and noise, as that of the built-in bundle does."""
         return self.settings.degrade == ("noise:any",)
 
     @cached_property
     def guide(self) -> Stack:
-        """A trained denoiser with a map, to find the source's noise with."""
+        """This is a trained denoiser with a noise map, with which the source's noise is found."""
         if self.base and self.base.manifest.architecture.estimator:
             return self.base.stack
-        return Applier.holding(*read_bundle(built_in()["denoise"])).stack.to(self.device)
+        return Applier.from_bundle(*read_bundle(built_in()["denoise"])).stack.to(self.device)
 
     @property
     def _trained_pixels(self) -> float:
@@ -84,19 +87,20 @@ class Recipe(recipe.Recipe):
         return trained or (settings.minutes or 0) * (_GPU_PACE if self.device.type == "cuda" else _CPU_PACE)
 
     @property
-    def _looked_at(self) -> int:
+    def _review_pixels(self) -> int:
         return round(min(_LOOKED_AT * self._trained_pixels, 2**22))
 
-    def _selection(self, run: Run, lessons: Degraded) -> Selection:
+    def _selection(self, run: Run, maker: SyntheticPairs) -> Selection:
         """Validate on held-out pictures of each kind in `noise:any`."""
         pixels = _VALIDATED * self._trained_pixels / CANDIDATES / len(KINDS)
         count = min(max(round(pixels / self.settings.patch_size**2), 2), _MOST_VALIDATED)
         reseed(self.device, self.settings.seed, "validation")
-        kinds = {kind: replace(lessons, degradation=Simulated(partial(simulate_any, kind=kind))) for kind in KINDS}
+        kinds = {kind: replace(maker, degradation=Simulated(partial(simulate_any, kind=kind))) for kind in KINDS}
         pairs = {kind: each.draw_pictures(count, held_out=True) for kind, each in kinds.items()}
         return Selection(run, self.base.stack if self.base else None, pairs)
 
     def helpers(self) -> dict[str, nn.Module]:
+        """Return a new noise estimator, if the architecture has one."""
         if not self.architecture.estimator:
             return {}
         estimator = MapEstimator(self.architecture)
@@ -104,10 +108,10 @@ class Recipe(recipe.Recipe):
         return {"estimator": estimator}
 
     def _draw(self, run: Run, count: int, held_out: bool = False) -> Samples:
-        """For the paper's steps."""
-        if self.lessons is None:
-            return {"x": choose(self.source.side(held_out), count)}
-        x, y, _ = self.lessons.draw(run.found, count, held_out)
+        """Draw samples for the paper's steps: degraded images, and the clean ones too if pairs are made."""
+        if self.pair_maker is None:
+            return {"x": random_patches(self.source.side(held_out), count)}
+        x, y, _ = self.pair_maker.draw(run.found, count, held_out)
         if not self.settings.method.makes_pairs:
             return {"x": x}
         if not self.architecture.estimator:
@@ -119,29 +123,30 @@ class Recipe(recipe.Recipe):
         return {"x": with_channels(y + noise * gain, 3), "y": with_channels(y, 3)}
 
     def _prepare(self, run: Run, again: bool) -> None:
+        """Take the starting bundle's weights, and fit the source's noise, for the first time or `again`."""
         if self.base and not again:
             self.copy_base(run)
-        if isinstance(self.lessons, Learned):
+        if isinstance(self.pair_maker, SourcePairs):
             reseed(self.device, self.settings.seed, "harvest")
             stack = run.stack if again and self.architecture.estimator else self.guide
-            run.found = self.lessons.harvest(stack, self._looked_at, again)
+            run.found = self.pair_maker.fit_noise(stack, self._review_pixels, again)
             run.position.phases += [] if "harvest" in run.position.phases else ["harvest"]
 
     def _refining(self, run: Run, share: float) -> list[Stage]:
-        settings, count, lessons = self.settings, self.settings.refine_iterations, self.lessons
-        assert lessons is not None
+        settings, count, maker = self.settings, self.settings.refine_iterations, self.pair_maker
+        assert maker is not None
         rounds: list[tuple[str, float, Callable[[], None] | None]] = [("refining", 1, None)]
-        if isinstance(lessons, Learned):
+        if isinstance(maker, SourcePairs):
             again = partial(self._prepare, run, again=True)
             rounds = [
                 ("refining", _FIRST_ROUND, None),
                 ("refining with the noise learned again", 1 - _FIRST_ROUND, again),
             ]
-        pairs: Callable[[int], Pairs] = lambda count: lessons.draw(run.found, count)  # noqa: E731
+        pairs: Callable[[int], Pairs] = lambda count: maker.draw(run.found, count)  # noqa: E731
         select = None
-        if isinstance(lessons, Degraded) and self.architecture.estimator:
-            pairs = lessons.draw_pictures
-            select = partial(self._selection, run, lessons) if self._is_general else None
+        if isinstance(maker, SyntheticPairs) and self.architecture.estimator:
+            pairs = maker.draw_pictures
+            select = partial(self._selection, run, maker) if self._is_general else None
         return [
             Refine(
                 label=label,
@@ -162,8 +167,9 @@ class Recipe(recipe.Recipe):
         ]
 
     def stages(self, run: Run) -> list[Stage]:
+        """Return the paper's steps, unless a bundle is being adapted, and then the refinement."""
         refines = self.settings.refine_iterations != 0
-        sides = Sides(partial(self._draw, run), self.target, (self.settings.crop_size,) * 2, previews=False)
+        sides = Distributions(partial(self._draw, run), self.target, (self.settings.crop_size,) * 2, previews=False)
         stages = [] if self.base else critic_stages(run, sides, 0.07 if refines else 1)
         stages += self._refining(run, 0.93) if refines else []
         if not run.found:  # a finished stack that gets more steps has none either
@@ -171,6 +177,7 @@ class Recipe(recipe.Recipe):
         return stages
 
     def review(self, run: Run) -> None:
-        if self.lessons and self.settings.method.makes_pairs:
+        """Keep the result only if it is better than what the run started from."""
+        if self.pair_maker and self.settings.method.makes_pairs:
             reseed(self.device, self.settings.seed, "review")
-            review_denoiser(self, run, self.lessons, lambda: self.guide, self._looked_at // 3)
+            review_denoiser(self, run, self.pair_maker, lambda: self.guide, self._review_pixels // 3)

@@ -19,13 +19,21 @@ _BATCH = 32
 
 
 class Applier(applying.Applier):
+    """Draws samples from a bundle that generates images."""
+
     def suits(self, manifest: Manifest) -> bool:
+        """Return whether the bundle is for images of one size, and has no noise estimator."""
         return manifest.architecture.size is not None and not manifest.architecture.estimator
 
     def helpers(self) -> dict[str, nn.Module]:
+        """Return the bundle's untrained generator, if its samples start from one."""
         return {"generator": Generator(self.manifest.architecture)} if self.manifest.generator else {}
 
     def _sources(self, count: int, seed: int, multiple: int) -> Tensor:
+        """Return normal noise or latents for `count` samples, and for more up to a `multiple`.
+
+        Each has its own seed.
+        """
         check_range("count", count, 1, 10**7)
         check_range("seed", seed, 0, MOST_SEED)
         form = self.manifest.architecture
@@ -34,9 +42,10 @@ class Applier(applying.Applier):
             np.random.default_rng([seed, i]).standard_normal(shape, np.float32)
             for i in range(count + -count % multiple)
         ]
-        return self.stack.placed(torch.from_numpy(np.stack(rows)))
+        return self.stack.place(torch.from_numpy(np.stack(rows)))
 
     def sample(self, count: int, stops: Sequence[int], seed: int) -> Tensor:
+        """Return the same samples after each number of steps in `stops`, as (stops, N, C, H, W), nominally 0 to 1."""
         batches, generator = [], self.stack.helper("generator")
         # Whole batches only: a convolution's rounding can depend on the size of its batch.
         for x in self._sources(count, seed, _BATCH).split(_BATCH):
@@ -46,6 +55,7 @@ class Applier(applying.Applier):
         return (torch.cat(batches, 1)[:, :count] + 1) / 2
 
     def log_density(self, count: int, steps: int, seed: int) -> Tensor:
+        """Return each sample's log-density in nats. Raises TtcError if the bundle's samples have none."""
         noise = self._sources(count, seed, 1)
         if self.manifest.generator:
             raise TtcError("this bundle has no density: its samples start from a generator, not from normal noise")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from platformdirs import user_cache_path
 
-from ttc_tools.errors import TtcError, reason
+from ttc_tools.errors import TtcError, describe_error
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images
 from ttc_tools.images.memory import page_of
@@ -29,7 +29,7 @@ def _from_torchvision(name: str) -> np.ndarray:
             getattr(torchvision.datasets, _NAMED[name])(user_cache_path("ttc") / "data", download=True).data
         )
     except (RuntimeError, OSError) as error:
-        raise TtcError(f"cannot download {name}: {reason(error)}") from error
+        raise TtcError(f"cannot download {name}: {describe_error(error)}") from error
 
 
 def _from_npz(path: Path) -> np.ndarray:
@@ -39,7 +39,7 @@ def _from_npz(path: Path) -> np.ndarray:
             if len(names) == 1 or "train" in names:
                 return file[names[0]]
     except Exception as error:  # zipfile, zlib and NumPy each have their own
-        raise TtcError(f"cannot read {path}: {reason(error)}") from error
+        raise TtcError(f"cannot read {path}: {describe_error(error)}") from error
     raise TtcError(f"{path} must hold one array, or one called train; it has: {', '.join(names)}")
 
 
@@ -66,7 +66,10 @@ def _from_folder(folder: Path, warn: Callable[[str], None]) -> np.ndarray:
 
 
 def load_examples(target: Path, warn: Callable[[str], None]) -> Corpus:
-    """What is on disk comes before a data set of the same name."""
+    """Return the images in a folder, an .npz file or a data set of torchvision's, with a few held out.
+
+    What is on disk comes before a data set of the same name. Raises TtcError unless they are small and of one size.
+    """
     if target.is_file():
         images = _from_npz(target)
     elif str(target) in _NAMED and not target.exists():

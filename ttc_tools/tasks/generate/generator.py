@@ -11,7 +11,7 @@ from ttc_tools.transport.weights import Weights
 
 
 class Generator(Weights):
-    """Latents to images. Its normalisation is fixed by `initialise`, so a sample does not depend on its batch."""
+    """Maps latents to images. Its normalisation is fixed by `initialise`, so a sample does not depend on its batch."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -31,6 +31,7 @@ class Generator(Weights):
 
     @torch.no_grad()
     def initialise(self) -> None:
+        """Draw random weights, and fix each layer's scale and shift so that its outputs are normalised."""
         self.randomise(gain=0.5)
         x = torch.randn(256, LATENTS, device=self["weight0"].device)
         for index in range(3):
@@ -41,6 +42,7 @@ class Generator(Weights):
             x = self._activate(index, x)
 
     def forward(self, latents: Tensor, batch_norm: bool = False) -> Tensor:
+        """Return NCHW images from −1 to 1 for (N, 64) latents. `batch_norm` is for training it as a GAN."""
         x = latents
         for index in range(3):
             x = self._layer(index, x)

@@ -10,7 +10,7 @@ from ttc_tools.tasks.generate.datasets import load_examples
 from ttc_tools.tasks.generate.generator import Generator
 from ttc_tools.tasks.recipe import paper_critic
 from ttc_tools.tasks.stalling import note_stall
-from ttc_tools.training.fitting import Sides, critic_stages
+from ttc_tools.training.fitting import Distributions, critic_stages
 from ttc_tools.training.pools import Samples
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
@@ -26,17 +26,21 @@ def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architectu
 
 
 class Recipe(recipe.Recipe):
+    """Trains a stack that generates images."""
+
     def load(self) -> None:
+        """Load the examples, whose size decides the architecture."""
         assert self.target_path is not None
-        self.target = load_examples(self.target_path, self.note).mapped(lambda x: x.to(self.device))
+        self.target = load_examples(self.target_path, self.note).map(lambda x: x.to(self.device))
         height, width = self.target.patches.shape[2:]
         if (resized := self.settings.method.resized) and height == width == resized[0]:
-            self.target = self.target.mapped(lambda x: F.interpolate(x, resized[1], mode="bilinear"))
+            self.target = self.target.map(lambda x: F.interpolate(x, resized[1], mode="bilinear"))
         _, channels, height, width = self.target.patches.shape
         self.size = (height, width)
         self.architecture = _architecture(self.settings.method.critic, channels, self.size)
 
     def helpers(self) -> dict[str, nn.Module]:
+        """Return an untrained generator, if samples are to start from one."""
         if self.settings.start_from == "noise":
             return {}
         generator = Generator(self.architecture)
@@ -44,12 +48,15 @@ class Recipe(recipe.Recipe):
         return {"generator": generator}
 
     def stages(self, run: Run) -> list[Stage]:
+        """Return the paper's steps, from noise or from the generator's outputs."""
+
         def draw(count: int, held_out: bool) -> Samples:
             if generator := run.stack.helper("generator"):
                 return {"x": generator(torch.randn(count, LATENTS, device=self.device))}
             return {"x": torch.randn(count, *self.target.patches.shape[1:], device=self.device)}
 
-        return critic_stages(run, Sides(draw, self.target, self.size, mirrors=False))
+        return critic_stages(run, Distributions(draw, self.target, self.size, mirrors=False))
 
     def review(self, run: Run) -> None:
+        """Tell the user if the later steps did not help."""
         note_stall(run)

@@ -1,4 +1,4 @@
-"""How far a style's results are from its target, by a measure that no critic has a part in."""
+"""Measuring how far a style's results are from its target, and from their photos, without the help of any critic."""
 
 from itertools import accumulate, takewhile
 
@@ -12,8 +12,8 @@ _SIDE, _DIRECTIONS, _OCTAVES, _QUANTILES = 5, 64, 3, 64
 _LEAST_LIKENESS, _COVERED = 0.62, 0.95
 
 
-def _bands(x: Tensor) -> list[Tensor]:
-    """A Laplacian pyramid. The last has the colours."""
+def _laplacian_pyramid(x: Tensor) -> list[Tensor]:
+    """Return a Laplacian pyramid of NCHW images, finest first. Its last level has the colours."""
     bands: list[Tensor] = []
     for _ in range(_OCTAVES):
         smooth = gaussian_blur(x, 1)
@@ -29,17 +29,20 @@ def _quantiles(band: Tensor, directions: Tensor) -> Tensor:
 
 
 def sliced_distance(results: Tensor, target: Tensor) -> float:
-    """The sliced W₁ between small patches at each octave, over the target's spread there, averaged."""
+    """Return the sliced W₁ between small patches of two batches, averaged over the octaves.
+
+    At each octave it is divided by the target's spread there.
+    """
     shape = _DIRECTIONS, target.shape[1], _SIDE, _SIDE
     directions, shares = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(target), []
-    for ours, theirs in zip(_bands(results), _bands(target), strict=True):
+    for ours, theirs in zip(_laplacian_pyramid(results), _laplacian_pyramid(target), strict=True):
         ours, theirs = _quantiles(ours, directions), _quantiles(theirs, directions)
         shares.append((ours - theirs).abs().mean() / (theirs.std(1).mean() + 1e-2))
     return torch.stack(shares).mean().item()
 
 
-def likeness(photos: Tensor, results: Tensor) -> float:
-    """The mean grey SSIM, with both reduced four times: how much of the subject is left."""
+def coarse_ssim(photos: Tensor, results: Tensor) -> float:
+    """Return the mean SSIM of two batches, in grey and reduced four times. It says how much of the subject is left."""
     x, y = (F.avg_pool2d(each.mean(1, keepdim=True).clamp(-1, 1), 4).add(1).div(2) for each in (photos, results))
     a, b, xx, yy, xy = (F.avg_pool2d(each, min(7, *x.shape[2:]), 1) for each in (x, y, x * x, y * y, x * y))
     light = (2 * a * b + 1e-4) / (a * a + b * b + 1e-4)
@@ -47,8 +50,8 @@ def likeness(photos: Tensor, results: Tensor) -> float:
 
 
 def best_steps(photos: Tensor, path: list[Tensor], held_out_w1: list[float]) -> int:
-    """The fewest that cover nearly all of the W₁ that held-out images show, as long as they leave the subject."""
-    least = min(_LEAST_LIKENESS, 0.8 * likeness(photos, path[0]))  # a dark or narrow palette alone costs some
-    most = max(len([*takewhile(lambda result: likeness(photos, result) >= least, path)]), 1)
+    """Return the fewest steps that cover nearly all of the W₁ on held-out images, as long as they leave the subject."""
+    least = min(_LEAST_LIKENESS, 0.8 * coarse_ssim(photos, path[0]))  # a dark or narrow palette alone costs some
+    most = max(len([*takewhile(lambda result: coarse_ssim(photos, result) >= least, path)]), 1)
     covered = [*accumulate(max(gap, 0) for gap in held_out_w1[:most])]
     return next(step for step, part in enumerate(covered, 1) if part >= _COVERED * covered[-1])

@@ -15,7 +15,7 @@ _MOST_COLOURS = 1500
 
 
 def _histogram(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """The share of pixels in each cell of the table, and their mean colour."""
+    """Return the share of the pixels that fall in each cell of the table, and their mean colour."""
     colours = F.avg_pool2d(patches[:: len(patches) // 512 + 1], 4).movedim(1, -1).flatten(0, 2).clamp(-1, 1).cpu()
     cells = ((colours + 1) / 2 * (PALETTE_SIDE - 1)).round().long() @ PALETTE_SIDE ** torch.arange(3)
     counts = torch.bincount(cells, minlength=PALETTE_SIDE**3)
@@ -23,8 +23,11 @@ def _histogram(patches: Tensor) -> tuple[Tensor, Tensor]:
     return counts / len(colours), sums / counts.clamp(min=1)[:, None]
 
 
-def _table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistence: float) -> Tensor:
-    """A colour for each node, from the shares of the source at the nodes and of the target at `colours`."""
+def _transport_table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistence: float) -> Tensor:
+    """Return a colour for each node of the table, by Sinkhorn's algorithm for unbalanced optimal transport.
+
+    `ours` are the source's shares at the nodes, and `theirs` the target's at `colours`.
+    """
     nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
     measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
     affinity = (torch.cdist(nodes @ measure, colours @ measure).double().square() / -blur).exp()
@@ -36,23 +39,28 @@ def _table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistenc
 
 
 class Palette(Weights):
+    """Maps colours through a table of three dimensions, as a colourist's LUT does."""
+
     def __init__(self) -> None:
         super().__init__()
         self.declare(PALETTE_SHAPES)
 
     @torch.no_grad()
     def fit(self, source: Tensor, target: Tensor, gentle: bool = False) -> None:
-        """A `gentle` table takes the target's tones but its rare hues too: skin and red are rare among landscapes."""
+        """Fit the table that moves the colours of the `source` patches onto those of the `target`.
+
+        A `gentle` table takes the target's tones but its rare hues too: skin and red are rare among landscapes.
+        """
         ours, (theirs, colours) = _histogram(source)[0], _histogram(target)
         theirs, used = theirs.topk(min(int((theirs > 0).sum()), _MOST_COLOURS))
-        table = _table(ours, theirs, colours[used], _BLUR, _INSISTENCE)
+        table = _transport_table(ours, theirs, colours[used], _BLUR, _INSISTENCE)
         if gentle:
-            near = _table(ours, F.normalize(theirs**0.3, 1, 0), colours[used], _BLUR / 3, _INSISTENCE - 0.2)
+            near = _transport_table(ours, F.normalize(theirs**0.3, 1, 0), colours[used], _BLUR / 3, _INSISTENCE - 0.2)
             table = (near + (table - near).mean(1, keepdim=True)).lerp(table, 0.25)
         self["table"].copy_(table.T.reshape(self["table"].shape).half())  # as the bundle will hold it
 
     def forward(self, x: Tensor) -> Tensor:
-        """NCHW colours. What lies outside −1 to 1 stays as far outside."""
+        """Map the colours of NCHW images. What lies outside −1 to 1 stays as far outside."""
         inside = x.clamp(-1, 1)
         table = self["table"].detach().expand(x.shape[0], -1, -1, -1, -1)
         return F.grid_sample(table, inside.movedim(1, -1)[:, None], align_corners=True)[:, :, 0] + (x - inside)

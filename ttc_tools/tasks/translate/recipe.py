@@ -10,16 +10,16 @@ from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.images.folders import images_at
 from ttc_tools.ops.filters import priming_noise
 from ttc_tools.tasks import recipe
-from ttc_tools.tasks.recipe import bank, paper_critic
+from ttc_tools.tasks.recipe import bank_layer, paper_critic
 from ttc_tools.tasks.stalling import note_stall
 from ttc_tools.tasks.translate.distance import best_steps, sliced_distance
-from ttc_tools.tasks.translate.painting import in_palette
+from ttc_tools.tasks.translate.painting import apply_palette
 from ttc_tools.tasks.translate.palette import Palette
-from ttc_tools.tasks.translate.widening import widened
+from ttc_tools.tasks.translate.widening import augment_colours
 from ttc_tools.training.corpus import REFERENCE, Corpus, load_corpus
-from ttc_tools.training.fitting import Sides, critic_stages
-from ttc_tools.training.pools import Samples, choose, reseed
-from ttc_tools.training.ranks import agree
+from ttc_tools.training.fitting import Distributions, critic_stages
+from ttc_tools.training.pools import Samples, random_patches, reseed
+from ttc_tools.training.ranks import broadcast
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
 from ttc_tools.transport.stack import Stack
@@ -39,20 +39,23 @@ def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architectu
             [(64, 3, 1), (128, 4, 2), (128, 3, 1), (256, 4, 2), (256, 3, 1), (512, 4, 2), (512, 3, 1)],
             [],
         )
-    layers = (bank(24, 4), bank(48, 4), Layer(48, 3), bank(64, 4), Layer(64, 3))
+    layers = (bank_layer(24, 4), bank_layer(48, 4), Layer(48, 3), bank_layer(64, 4), Layer(64, 3))
     return Architecture(channels, layers, gain=2, smooth_strides=True)
 
 
 class Recipe(recipe.Recipe):
+    """Trains a style."""
+
     def _images(self, path: Path, whole: bool = False) -> Corpus:
         settings = self.settings
         side = settings.patch_size if whole else max(_STYLE_SIDE, settings.patch_size)
         # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
         few = settings.method.varies_scale and len(images_at(path)) < _MANY
-        cutting = self.cutting(side, (0.85, 1, 1, 1.2) if few else (1,))
+        cutting = self.patch_sampling(side, (0.85, 1, 1, 1.2) if few else (1,))
         return load_corpus(path, replace(cutting, repeats=12 if few else 4), settings.seed, self.note)
 
     def load(self) -> None:
+        """Load the photos and the paintings. With no source, the reference pictures stand in for the photos."""
         assert self.target_path is not None
         method, base = self.settings.method, self.base and self.base.manifest
         sides = self._images(self.source_path or REFERENCE, method.whole_source), self._images(self.target_path)
@@ -67,6 +70,7 @@ class Recipe(recipe.Recipe):
         self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop)
 
     def helpers(self) -> dict[str, nn.Module]:
+        """Return a palette that is already fitted, if the style is to have one."""
         if not self._has_palette:
             return {}
         palette = Palette()
@@ -74,30 +78,35 @@ class Recipe(recipe.Recipe):
         return {"palette": palette}
 
     def _photos(self, count: int, held_out: bool) -> Tensor:
-        x = choose(self.source.side(held_out and self.source_path is not None), count)
+        x = random_patches(self.source.side(held_out and self.source_path is not None), count)
         if self._has_palette:
             wide = round(count * (_WIDENED if self.source_path else 0.8))
-            x[count - wide :] = widened(x[count - wide :]) if wide else x[:0]
+            x[count - wide :] = augment_colours(x[count - wide :]) if wide else x[:0]
         return x
 
     def _start(self, stack: Stack, photos: Tensor) -> Tensor:
-        return in_palette(stack, photos) + priming_noise(photos, self.priming)
+        return apply_palette(stack, photos) + priming_noise(photos, self.priming)
 
     def stages(self, run: Run) -> list[Stage]:
+        """Return the paper's steps, from photos that have the palette and the priming noise."""
+
         def draw(count: int, held_out: bool) -> Samples:
             return {"x": self._start(run.stack, self._photos(count, held_out))}
 
-        return critic_stages(run, Sides(draw, self.target, self.crop, earlier=self.base.stack if self.base else None))
+        return critic_stages(
+            run, Distributions(draw, self.target, self.crop, earlier=self.base.stack if self.base else None)
+        )
 
     @torch.no_grad()
     def review(self, run: Run) -> None:
+        """Choose the default number of steps, and keep the starting bundle if it was better."""
         if self.settings.plain:
             note_stall(run)
             return
         reseed(self.device, self.settings.seed, "review")
         # One painting has too little to spare: what is held out of it is only its foreground.
         paintings = self.target.side(held_out=len(self.target.held_out) >= 4 * _REVIEWED)
-        photos, target = self._photos(_REVIEWED, held_out=True), choose(paintings, 6 * _REVIEWED)
+        photos, target = self._photos(_REVIEWED, held_out=True), random_patches(paintings, 6 * _REVIEWED)
 
         path = list(run.stack.path(self._start(run.stack, photos)))
         self.recommended_steps = best_steps(photos, path, run.position.held_out_w1)
@@ -117,4 +126,4 @@ class Recipe(recipe.Recipe):
         run.observer.comparison(shown.cpu().numpy(), [*rows])
         figures = ", ".join(f"{distance:.3f} {name}" for name, distance in zip(rows, distances, strict=True))
         self.note(f"Held-out images' distance from the target: {figures}.")
-        return bool(agree(after < before, self.device))
+        return bool(broadcast(after < before, self.device))

@@ -12,5 +12,6 @@ __all__ = ["read", "write"]
 
 
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a picture as TIFF: into a copy of the original where that can be done, and else as a new file."""
     writer = write_streamed if picture.is_lazy else write_patched if can_patch(picture) else write_new
     writer(file, picture, destination)

@@ -13,6 +13,8 @@ SUB_DIRECTORIES = 330
 
 
 class Entry(NamedTuple):
+    """One tag of a directory, as it is stored."""
+
     code: int
     type: int
     length: int  # in values
@@ -20,20 +22,24 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
+        """This is the size of the value in bytes, or 0 if its type is unknown."""
         layout = tifffile.TIFF.DATA_FORMATS.get(self.type)
         return self.length * struct.calcsize(f"<{layout}") if layout else 0
 
     def span(self, form: Any) -> tuple[int, int] | None:
-        """The offset and size of a value that lies outside the directory."""
+        """Return the offset and size of the value if it lies outside the directory, and else None."""
         return (struct.unpack(form.offsetformat, self.field)[0], self.size) if self.size > len(self.field) else None
 
 
 @dataclass
 class Directory:
+    """The tags of one page, as they are stored."""
+
     entries: list[Entry]
     following: int  # the next one's offset
 
-    def packed(self, form: Any) -> bytes:
+    def pack(self, form: Any) -> bytes:
+        """Return the directory's bytes, in the byte order and the variant of TIFF that `form` describes."""
         entries = (struct.pack(form.tagheaderformat, *entry) for entry in sorted(self.entries, key=lambda e: e.code))
         count, following = (
             struct.pack(form.tagnoformat, len(self.entries)),
@@ -43,12 +49,15 @@ class Directory:
 
 
 def open_tiff(path: Path) -> Any:
-    """Only this file's pages: left to itself, tifffile opens the rest of a set, and believes any size."""
+    """Open only this file's pages. Left to itself, tifffile opens the rest of a set, and believes any size."""
     return tifffile.TiffFile(path, is_ome=False, is_mmstack=False, is_ndtiff=False, is_scanimage=False)
 
 
 def read_directories(tiff: Any) -> dict[int, Directory]:
-    """Every page's directory by its offset, pyramid levels included. Raises TtcError if the file ends too soon."""
+    """Return every page's directory by its offset, pyramid levels included.
+
+    Raises TtcError if the file ends too soon.
+    """
     file, form, found = tiff.filehandle, tiff.tiff, {}
 
     def take(offset: int, size: int) -> bytes:
@@ -75,6 +84,6 @@ def read_directories(tiff: Any) -> dict[int, Directory]:
 
 
 def all_pages(tiff: Any) -> list[Any]:
-    """The main chain in order, and then the pages that hang from it."""
+    """Return the main chain of pages in order, and then the pages that hang from it."""
     main = [page.aspage() for page in tiff.pages]
     return main + [level.aspage() for page in main for level in page.pages or ()]

@@ -1,4 +1,4 @@
-"""From pages to a new TIFF, laid out as they came."""
+"""Encoding pages as a new TIFF, laid out as they came."""
 
 import io
 import json
@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 
 from ttc_tools.images.formats.tiff.exif import EXIF_FOLDERS, EXIF_TAGS
-from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, reversed_coding
+from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, toggle_coding
 from ttc_tools.images.picture import ORIENTATION, Destination, Page, Picture
 
 LARGEST_CLASSIC = 3.5e9  # bytes, with room for the directories
@@ -20,7 +20,10 @@ _PHOTOMETRIC = {"grey": "minisblack", "rgb": "rgb", "cmyk": "separated", "channe
 
 
 def _indices(page: Page) -> np.ndarray:
-    """The nearest entry of the palette; but the old one where it still fits, since two entries may be one colour."""
+    """Return the nearest entry of the palette for each pixel.
+
+    The old one is kept where it still fits, since two entries may be one colour.
+    """
     palette, indices, colours = page.details["palette"], page.details["indices"], page.stored[..., :3]
     indices = indices if indices.shape == colours.shape[:3] else np.zeros(colours.shape[:3], indices.dtype)
     changed, entries = (palette[indices] != colours).any(3), palette.astype(np.float32)
@@ -30,9 +33,9 @@ def _indices(page: Page) -> np.ndarray:
     return indices
 
 
-def coded(page: Page, keep_depth: bool) -> tuple[np.ndarray, dict[str, Any]]:
-    """The values to store, and tifffile's options for storing them as the page's own header says."""
-    pixels, header = reversed_coding(page, page.stored), page.details.get("header")
+def to_storage(page: Page, keep_depth: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the values to store, and tifffile's options for storing them as the page's own header says."""
+    pixels, header = toggle_coding(page, page.stored), page.details.get("header")
     if header is None:
         options = {"photometric": _PHOTOMETRIC[page.colour], "compression": _COMPRESSION.ADOBE_DEFLATE}
         options |= {"planarconfig": "contig" if pixels.shape[3] > 1 else None}
@@ -69,6 +72,7 @@ def coded(page: Page, keep_depth: bool) -> tuple[np.ndarray, dict[str, Any]]:
 
 
 def write_page(writer: Any, pixels: np.ndarray, options: dict[str, Any]) -> None:
+    """Write a page's frames, with the values and options that `to_storage` gave."""
     pixels = pixels if options["planarconfig"] else pixels[..., 0]
     # tifffile takes a colour mosaic only one plane at a time.
     for part in pixels if options["photometric"] == PHOTOMETRIC.CFA else [pixels]:
@@ -76,14 +80,14 @@ def write_page(writer: Any, pixels: np.ndarray, options: dict[str, Any]) -> None
 
 
 def promoted_type(page: Page) -> np.dtype | None:
-    """The type that it holds, if its file had another."""
+    """Return the type that a page holds if its file had another, and else None."""
     header = page.details.get("header")
     plain = header is not None and not page.two_level and "palette" not in page.details
     return page.pixels.dtype if plain and header and page.pixels.dtype != header.dtype else None
 
 
-def _described(page: Page) -> dict[str, Any]:
-    """tifffile's options for the axes and the pixel size of a stack from another format. ImageJ's way, if it can be."""
+def _stack_options(page: Page) -> dict[str, Any]:
+    """Return tifffile's options for the axes and pixel size of another format's stack, in ImageJ's way if possible."""
     sizes = {axis: max(places) + 1 for axis, places in page.axes.items()}
     samples = page.pixels.shape[3]
     axes, shape = (
@@ -101,8 +105,8 @@ def _described(page: Page) -> dict[str, Any]:
     return options | ({"description": json.dumps({"shape": shape, "axes": axes})} if page.axes else {})
 
 
-def about(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
-    """tifffile's options for what says how to read and show the values."""
+def display_options(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
+    """Return tifffile's options for what says how to read and show a page's values."""
     tags = [*page.details.get("tags", ())]
     tags += [(ORIENTATION, "H", 1, page.orientation, False)] if page.orientation != 1 else []
     tags += [(XMP, "B", len(picture.xmp), picture.xmp, True)] if picture.xmp and page is picture.pages[0] else []
@@ -117,7 +121,7 @@ def about(page: Page, picture: Picture, destination: Destination) -> dict[str, A
             "description": description.encode() or None,
         }
     elif page.axes or page.spacing:
-        options |= _described(page)
+        options |= _stack_options(page)
     return options
 
 
@@ -132,7 +136,7 @@ def _with_exif(plain: io.BytesIO, exif: bytes, file: BinaryIO) -> None:
 
 
 def write_new(file: BinaryIO, picture: Picture, destination: Destination) -> None:
-    """A file with the pixels, their layout, and only such metadata as any format has."""
+    """Write a file with the pixels, their layout, and only such metadata as any format has."""
     pages = [page for page in picture.pages if not ("header" in page.details and page.details["header"].is_subifd)]
     if len(pages) < len(picture.pages):
         destination.notes.append("its reduced-size pyramid levels were not kept")
@@ -142,8 +146,8 @@ def write_new(file: BinaryIO, picture: Picture, destination: Destination) -> Non
     big = sum(page.pixels.nbytes for page in pages) > LARGEST_CLASSIC or bool(header and header.parent.is_bigtiff)
     with tifffile.TiffWriter(plain, bigtiff=big, byteorder=header and header.parent.byteorder, ome=False) as writer:
         for page in pages:
-            pixels, options = coded(page, keep_depth=False)
-            write_page(writer, pixels, options | about(page, picture, destination))
+            pixels, options = to_storage(page, keep_depth=False)
+            write_page(writer, pixels, options | display_options(page, picture, destination))
     if picture.exif:
         _with_exif(plain, picture.exif, file)
     else:

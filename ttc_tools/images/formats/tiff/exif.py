@@ -11,7 +11,10 @@ _POINTER, _MAKER_NOTE = 40965, 37500
 
 
 def exif_at(path: Path, tags: Image.Exif, offset: int | None, left_out: tuple[int, ...] = (_POINTER,)) -> bytes | None:
-    """`tags` is empty. With an `offset`, it must know the file's byte order."""
+    """Return the camera's tags in a TIFF as an EXIF block, or None if it has none.
+
+    `tags` is an empty one to read with. Given the `offset` of a directory, it must know the file's byte order.
+    """
     block = Image.Exif()
     with path.open("rb") as file, suppress(Exception):  # tools that copy tags leave pointers to nothing
         tags.load_from_fp(file, offset)
@@ -24,5 +27,5 @@ def exif_at(path: Path, tags: Image.Exif, offset: int | None, left_out: tuple[in
 
 
 def camera_exif(path: Path) -> bytes | None:
-    """Of a RAW file. Its maker's note points into the file, and is no use outside it."""
+    """Return the EXIF of a RAW file, without its maker's note, which points into the file and is no use outside it."""
     return exif_at(path, Image.Exif(), None, (_POINTER, _MAKER_NOTE))

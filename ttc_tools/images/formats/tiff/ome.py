@@ -31,7 +31,7 @@ def _root(xml: str) -> ElementTree.Element | None:
 
 
 class Description:
-    """The XML that describes one file of a set."""
+    """Holds the XML that describes one file of a set."""
 
     def __init__(self, xml: str, root: ElementTree.Element, name: str) -> None:
         self.xml, self._root = xml, root
@@ -45,8 +45,11 @@ class Description:
         self.siblings += [link.get("MetadataFile", "") for link in root.iterfind("{*}BinaryOnly")]
 
     @classmethod
-    def of(cls, description: str, path: Path) -> "Description | None":
-        """A companion file's XML is taken in, so that the output needs no companion of its own."""
+    def parse(cls, description: str, path: Path) -> "Description | None":
+        """Return the description of the file at `path`, or None if its text is not OME's.
+
+        A companion file's XML is taken in, so that the output needs no companion of its own.
+        """
         if "OME" not in description[-20:] or (root := _root(description)) is None:
             return None
         for link in root.iterfind("{*}BinaryOnly"):
@@ -65,7 +68,7 @@ class Description:
         return link is None or link.get("FileName") in self._own_names
 
     def _images(self) -> Iterator[tuple[ElementTree.Element, dict[str, int]]]:
-        """Each image's `Pixels`, and its planes along each axis, the fastest first."""
+        """Yield each image's `Pixels` element, and its number of planes along each axis, the fastest first."""
         for pixels in self._root.iterfind("{*}Image/{*}Pixels"):
             sizes = {
                 axis: max(int(pixels.get(f"Size{axis}", 1)), 1) for axis in pixels.get("DimensionOrder", "XYCZT")[2:]
@@ -75,10 +78,11 @@ class Description:
 
     @property
     def claimed_planes(self) -> int:
+        """This is how many planes the file must hold, or 0 if others of its set may hold some."""
         return 0 if self.siblings else sum(math.prod(sizes.values()) for _, sizes in self._images())
 
     def places(self, pages: int) -> dict[int, tuple[int, dict[str, int]]]:
-        """For each page by number: the image that it is from, and its place along T, Z and C."""
+        """Return, for each page by number, the image that it is from and its place along T, Z and C."""
         found = {}
         for image, (pixels, sizes) in enumerate(self._images()):
             strides = {axis: math.prod([*sizes.values()][:index]) for index, axis in enumerate(sizes)}
@@ -97,7 +101,7 @@ class Description:
         return found
 
     def layout(self) -> str:
-        """Only axes, pixel size and the files of the set."""
+        """Return XML with only the axes, the pixel size and the files of the set."""
         root = ElementTree.fromstring(self.xml)
         namespace = root.tag[1:].rpartition("}")[0]
         for element in root.iter():
@@ -108,27 +112,27 @@ class Description:
         return '<?xml version="1.0"?>' + ElementTree.tostring(root, encoding="unicode")
 
     def for_output(self, destination: Destination, stripped: bool, dtype: np.dtype | None) -> str:
-        """XML that names the outputs: readers follow its links, even out of the file that was opened.
+        """Return XML that names the outputs, since readers follow its links, even out of the file that was opened.
 
         New UUIDs follow from the old ones and the settings, so the files of a set agree, whenever each is written.
         """
 
-        def renamed(found: re.Match[str]) -> str:
+        def rename(found: re.Match[str]) -> str:
             name = unescape(found[3], {"&quot;": '"', "&apos;": "'"})
             name = destination.path.name if name in self._own_names else destination.output_of(name)
             return f"{found[1]}={quoteattr(name)}"
 
-        def renewed(identity: str) -> str:
+        def renew(identity: str) -> str:
             return uuid.uuid5(uuid.NAMESPACE_URL, identity + destination.batch).urn
 
-        def relinked(link: re.Match[str]) -> str:
-            return _UUID.sub(lambda found: renewed(found[0]), _FILE_NAME.sub(renamed, link[0]))
+        def relink(link: re.Match[str]) -> str:
+            return _UUID.sub(lambda found: renew(found[0]), _FILE_NAME.sub(rename, link[0]))
 
-        def reopened(tag: re.Match[str]) -> str:
+        def reopen(tag: re.Match[str]) -> str:
             own = self._own_uuid or self._root.get("UUID")
-            return re.sub(r"""\sUUID\s*=\s*(["']).*?\1""", "", tag[1]) + (f' UUID="{renewed(own)}">' if own else ">")
+            return re.sub(r"""\sUUID\s*=\s*(["']).*?\1""", "", tag[1]) + (f' UUID="{renew(own)}">' if own else ">")
 
-        xml = re.sub(r"(<(?:\w+:)?OME\b[^>]*)>", reopened, self.layout() if stripped else self.xml, count=1)
+        xml = re.sub(r"(<(?:\w+:)?OME\b[^>]*)>", reopen, self.layout() if stripped else self.xml, count=1)
         if dtype is not None:
             name = "float" if dtype.kind == "f" else dtype.name
             xml = re.sub(r"""(<(?:\w+:)?Pixels\b[^>]*?\s(?:Pixel)?Type\s*=\s*["'])\w+""", rf"\1{name}", xml)
@@ -137,4 +141,4 @@ class Description:
             destination.notes.append(
                 "it is one of a set of OME files, and opens whole once all have been processed alike"
             )
-        return _LINK.sub(relinked, xml)
+        return _LINK.sub(relink, xml)

@@ -19,8 +19,8 @@ from ttc_tools.errors import TtcError
 from ttc_tools.images import xmp
 from ttc_tools.images.formats.parts import SIGNATURE, is_kept
 from ttc_tools.images.formats.tiff.directories import SUB_DIRECTORIES, Entry, all_pages, open_tiff, read_directories
-from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, coded, promoted_type, write_page
-from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, stamp
+from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, promoted_type, to_storage, write_page
+from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, file_stamp
 from ttc_tools.images.picture import Destination, Page, Picture
 
 Span = tuple[int, int]  # offset and size
@@ -32,6 +32,7 @@ _BYTE, _TEXT, _SHORT, _LONG, _LONG8 = 1, 2, 3, 4, 16
 
 
 def can_patch(picture: Picture) -> bool:
+    """Return whether a picture can be written into a copy of its original TIFF."""
     if not isinstance(picture.original, Path) or picture.stripped:
         return False
     # Floats, and Deflate in place of JPEG, can outgrow a classic TIFF's offsets.
@@ -53,12 +54,12 @@ def _overlap_test(spans: list[Span]) -> Callable[[Span], bool]:
 
 
 class _Copy:
-    """The copy that is being edited."""
+    """Edits the copy, and keeps account of the room in it."""
 
     def __init__(self, file: BinaryIO, tiff: Any) -> None:
         self.file, self.form, self.end = file, tiff.tiff, tiff.filehandle.size
         self.directories = read_directories(tiff)
-        self._before = {offset: directory.packed(self.form) for offset, directory in self.directories.items()}
+        self._before = {offset: directory.pack(self.form) for offset, directory in self.directories.items()}
         self._free: list[Span] = []
         values = (entry.span(self.form) for directory in self.directories.values() for entry in directory.entries)
         packed = ((offset, len(data)) for offset, data in self._before.items())
@@ -92,7 +93,9 @@ class _Copy:
         self._free = self._free[::-1] if reuse else []
 
     def store(self, data: memoryview) -> int:
-        """In the first room that is large enough, after all that was stored before."""
+        """Write data in the first free room that is large enough, after all that was stored before, and return its
+        offset.
+        """
         while self._free:
             offset, size = self._free.pop()
             if len(data) <= size:
@@ -110,7 +113,10 @@ class _Copy:
         return entry
 
     def set(self, page: int, code: int, kind: int, values: bytes | tuple[int, ...], own: bool = False) -> None:
-        """`own` says that no other page shares the old value, so that it can be erased and its room used."""
+        """Give a page's tag a new value.
+
+        `own` says that no other page shares the old one, so that its room can be used.
+        """
         layout = f"{self.form.byteorder}{len(values)}{tifffile.TIFF.DATA_FORMATS[kind][1]}"
         data = values if isinstance(values, bytes) else struct.pack(layout, *values)
         old = self.drop(page, code, erase=own)
@@ -127,13 +133,13 @@ class _Copy:
         """Write the directories that changed. One that grew moves to the end, and what pointed to it follows."""
         moved = {}
         for offset, directory in self.directories.items():
-            if len(packed := directory.packed(self.form)) > len(self._before[offset]):
+            if len(packed := directory.pack(self.form)) > len(self._before[offset]):
                 moved[offset] = self.append(packed)
         for offset, directory in self.directories.items():
             directory.following = moved.get(directory.following, directory.following)
             if offset in pages and moved.keys() & (levels := pages[offset].subifds or ()):
                 self.set(offset, SUB_DIRECTORIES, self.offset_type, tuple(moved.get(level, level) for level in levels))
-            if (packed := directory.packed(self.form)) != self._before[offset]:
+            if (packed := directory.pack(self.form)) != self._before[offset]:
                 self.put(moved.get(offset, offset), packed)
         if (first := next(iter(self.directories))) in moved:
             self.put(self.form.offsetsize, struct.pack(self.form.offsetformat, moved[first]))
@@ -148,7 +154,7 @@ def _spans(header: Any) -> list[Span]:
 
 
 def _old_spans(page: Page, headers: dict[int, Any]) -> list[list[Span]]:
-    """Where each of its pages' pixels are. A large stack has one header, and its planes one after another."""
+    """Return where the pixels of each of a page's planes are. A large stack has one header, and its planes in a row."""
     first = page.details["header"]
     planes = len(page.pixels) // first.imagedepth // len(page.details["offsets"])
     own = [_spans(headers[offset]) for offset in page.details["offsets"]]
@@ -181,7 +187,7 @@ def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> 
         return
     with tifffile.TiffWriter(plain, bigtiff=True, byteorder=copy.form.byteorder, ome=False) as writer:
         for page in changed:
-            write_page(writer, *coded(page, keep_depth=True))
+            write_page(writer, *to_storage(page, keep_depth=True))
     plain.seek(0)
     with tifffile.TiffFile(plain) as fresh:
         new_headers = list(fresh.pages)
@@ -211,9 +217,10 @@ def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> 
 
 
 def write_patched(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a copy of the original TIFF with the picture's pixels. Raises TtcError if the original has changed."""
     path, first, notes = picture.original, picture.pages[0], destination.notes
     assert isinstance(path, Path)
-    if stamp(path) != first.details["stamp"]:
+    if file_stamp(path) != first.details["stamp"]:
         raise TtcError(f"{path} changed while it was being processed")
     with path.open("rb") as original:
         opening = original.read(512)  # a cloud-optimised GeoTIFF asks to be told that it was edited
@@ -227,7 +234,7 @@ def write_patched(file: BinaryIO, picture: Picture, destination: Destination) ->
             if copy.drop(offset, code, erase=True):
                 is_kept("false", name, picture, notes)
     start = first.details["offsets"][0]
-    if picture.xmp and (packet := xmp.without(picture.xmp, ["signature"], notes)) != picture.xmp:
+    if picture.xmp and (packet := xmp.remove_announcements(picture.xmp, ["signature"], notes)) != picture.xmp:
         copy.set(start, XMP, _BYTE, packet or b" ", own=True)
     if ome := first.details["ome"]:
         text = ome.for_output(destination, False, promoted_type(first)).encode() + b"\0"

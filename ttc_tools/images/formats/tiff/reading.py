@@ -1,4 +1,4 @@
-"""From a TIFF to pages."""
+"""Reading a TIFF as pages."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -35,7 +35,10 @@ def _exif(tiff: Any, path: Path) -> bytes | None:
 
 
 def _values(tiff: Any, run: list[Any], planes: int, skipped: int | None) -> np.ndarray:
-    """(frames, H, W, samples), as stored. With `skipped`, only the one plane that follows so many."""
+    """Return the stored values as (frames, H, W, samples).
+
+    With `skipped`, only the plane that follows so many is read.
+    """
     first = run[0]
     if first.dtype is None or first.dtype.kind not in "buif" or (first.dtype.kind != "f" and first.dtype.itemsize > 4):
         raise TtcError(f"its values are {first.dtype or 'of an unknown type'}, which ttc does not process")
@@ -68,8 +71,11 @@ def _colour(first: Any, photometric: int, samples: int, colour_samples: bool) ->
     return "grey" if samples == 1 or (samples == 2 and any(first.extrasamples)) else "channels"
 
 
-def reversed_coding(page: Page, pixels: np.ndarray) -> np.ndarray:
-    """Between stored values and a page's, where black is low and Lab's neutral is the middle. Its own inverse."""
+def toggle_coding(page: Page, pixels: np.ndarray) -> np.ndarray:
+    """Convert between stored values and a page's, in which black is low and Lab's neutral is the middle.
+
+    It is its own inverse.
+    """
     photometric, top = page.details.get("photometric"), int(page.value_range[1])
     masks = np.zeros(pixels.shape[3], pixels.dtype)
     if photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
@@ -80,7 +86,7 @@ def reversed_coding(page: Page, pixels: np.ndarray) -> np.ndarray:
 
 
 def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership], skipped: int | None = None) -> Page:
-    """Consecutive pages of one kind."""
+    """Read consecutive TIFF pages of one kind as the frames of one `Page`."""
     first, values = run[0], _values(tiff, run, members[0].planes, skipped)
     photometric, bits = first.photometric, first.bitspersample
     if photometric == PHOTOMETRIC.YCBCR and first.compression in (6, 7):  # the JPEG decoder gives RGB
@@ -111,10 +117,10 @@ def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership], skipp
         page.pixels = values * np.uint8(255)
     elif values.dtype.kind == "u" and bits < 8 * values.itemsize:
         page.bits = bits
-    page.pixels = reversed_coding(page, page.pixels)
-    turned = page.turned(int(first.tags.valueof(ORIENTATION, 1)))
+    page.pixels = toggle_coding(page, page.pixels)
+    turned = page.set_upright(int(first.tags.valueof(ORIENTATION, 1)))
     if page.no_data is not None:
-        turned.no_data = page.holding(page.no_data).turned(turned.orientation).pixels
+        turned.no_data = page.with_pixels(page.no_data).set_upright(turned.orientation).pixels
     return turned
 
 
@@ -153,7 +159,7 @@ def _runs(pages: list[Any], members: dict[int, stacks.Membership]) -> list[list[
 
 
 def _apply_masks(pages: list[Page]) -> None:
-    """A map may say what is no measurement in a page of its own."""
+    """Mark as no-data whatever a mask page hides, which is how maps say what is no measurement."""
     for mask in (page for page in pages if page.details["header"].is_mask and page.two_level):
         for page in pages:
             if not page.two_level and page.no_data is None and page.pixels.shape[:3] == mask.pixels.shape[:3]:
@@ -169,13 +175,14 @@ def _check_stored(page: Any, file_size: int) -> None:
 
 
 def read(path: Path, max_megapixels: float) -> Picture:
+    """Read a TIFF file, with a page for each run of like planes. A stack that is too large is read lazily."""
     with open_tiff(path) as tiff:
         directories = read_directories(tiff)
         check_whole(len(tiff.pages))
         first = tiff.pages.first
         if first.is_dng:
             raise TtcError("this is camera RAW; give it the extension .dng")
-        description = ome.Description.of(first.description, path)
+        description = ome.Description.parse(first.description, path)
         found, headers = stacks.memberships(tiff, description), all_pages(tiff)
         members = {page.offset: found.get(page.offset, stacks.Membership(-1)) for page in headers}
         sizes = [page.size // page.samplesperpixel * members[page.offset].planes for page in headers]
@@ -189,7 +196,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
         read_run, runs = (_lazy_run, _runs(main, members)) if lazy else (_read_run, _runs(headers, members))
         pages = [read_run(tiff, run, [members[page.offset] for page in run]) for run in runs]
         _apply_masks(pages)
-        pages[0].details |= {"ome": description, "stamp": stamp(path)}
+        pages[0].details |= {"ome": description, "stamp": file_stamp(path)}
         dpi = first.get_resolution(tifffile.RESUNIT.INCH) if 282 in first.tags and first.resolutionunit > 1 else None
         packet = first.tags.valueof(XMP)
         codes = {entry.code for directory in directories.values() for entry in directory.entries} - UNDERSTOOD
@@ -210,6 +217,6 @@ def read(path: Path, max_megapixels: float) -> Picture:
         )
 
 
-def stamp(path: Path) -> tuple[int, int]:
-    """Changes when the file does."""
+def file_stamp(path: Path) -> tuple[int, int]:
+    """Return a file's size and the time of its last change, by which a later change can be noticed."""
     return path.stat().st_size, path.stat().st_mtime_ns

@@ -20,7 +20,10 @@ _IMAGEJ_LINES = re.compile(
 
 @dataclass
 class Membership:
-    """Of one page. It has several frames if it is a volume, or the one header of a large stack."""
+    """Says which stack a TIFF page is in, and where.
+
+    A page has several frames if it is a volume, or the one header of a large stack.
+    """
 
     stack: int = 0
     axes: dict[str, list[int]] = field(default_factory=dict)  # each frame's place along each named axis
@@ -35,7 +38,7 @@ def _check_claim(claimed: int, present: int, least: int) -> None:
 
 
 def _check_claims(tiff: Any, pages: int) -> None:
-    """Before tifffile acts on them."""
+    """Raise TtcError if the description claims planes that are not there, before tifffile makes room for them."""
     first = tiff.pages.first
     if pages == 1 and first.is_final:
         pages = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes
@@ -49,7 +52,7 @@ def _check_claims(tiff: Any, pages: int) -> None:
 
 
 def memberships(tiff: Any, description: ome.Description | None) -> dict[int, Membership]:
-    """By the page's offset. Raises TtcError if planes are missing."""
+    """Return each page's place in its stack, by the page's offset. Raises TtcError if planes are missing."""
     offsets = [page.offset for page in tiff.pages]
     if description:
         _check_claim(description.claimed_planes, len(offsets), _ABSURD)
@@ -83,7 +86,7 @@ def memberships(tiff: Any, description: ome.Description | None) -> dict[int, Mem
 
 
 def layout(page: Any) -> str:
-    """The part of ImageJ's or tifffile's description that gives axes and pixel size."""
+    """Return the part of ImageJ's or tifffile's description that gives the axes and the pixel size."""
     if page.is_imagej:
         return "".join(_IMAGEJ_LINES.findall(page.description + "\n"))
     shaped = re.findall(r'"shape": \[[\d, ]*\]|"axes": "\w*"', page.description) if page.is_shaped else []

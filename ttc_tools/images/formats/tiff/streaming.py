@@ -4,7 +4,7 @@ from typing import Any, BinaryIO
 
 import tifffile
 
-from ttc_tools.images.formats.tiff.encoding import about, coded, promoted_type
+from ttc_tools.images.formats.tiff.encoding import display_options, promoted_type, to_storage
 from ttc_tools.images.formats.tiff.reading import UNDERSTOOD
 from ttc_tools.images.picture import Destination, Page, Picture
 
@@ -12,7 +12,7 @@ _POINTING = (33628, 33629, 33630, 33631, 34412, 51123, 37724, 52545)  # these ho
 
 
 def _carried(page: Page, destination: Destination) -> dict[str, Any]:
-    """tifffile's options for the whole description of a page's first plane, and its other tags."""
+    """Return tifffile's options for the whole description of a page's first plane, and its other tags."""
     header, ome = page.details["header"], page.details.get("ome")
     text = ome.for_output(destination, False, promoted_type(page)) if ome else header.description
     own = {code for code, *_ in page.details["tags"]}
@@ -23,16 +23,17 @@ def _carried(page: Page, destination: Destination) -> dict[str, Any]:
 
 
 def write_streamed(file: BinaryIO, picture: Picture, destination: Destination) -> None:
+    """Write a lazy picture as BigTIFF, loading one plane at a time."""
     first = picture.pages[0].details.get("header")
     with tifffile.TiffWriter(file, bigtiff=True, byteorder=first and first.parent.byteorder, ome=False) as writer:
         for page in picture.pages:
-            options = about(page, picture, destination)
+            options = display_options(page, picture, destination)
             if "header" in page.details and not picture.stripped:
                 carried = _carried(page, destination)
                 options |= carried | {"extratags": [*options["extratags"], *carried["extratags"]]}
-            sample, storage = coded(next(page.frames()), keep_depth=False)
+            sample, storage = to_storage(next(page.frames()), keep_depth=False)
             shape = sample.shape[1:] if storage["planarconfig"] else sample.shape[1:3]
-            planes = (coded(frame, keep_depth=False)[0].reshape(shape) for frame in page.frames())
+            planes = (to_storage(frame, keep_depth=False)[0].reshape(shape) for frame in page.frames())
             options |= storage | {"tile": None, "shape": (len(page.pixels), *shape), "dtype": sample.dtype}
             writer.write(planes, metadata=None, software=False, **options)
     kept = "" if picture.stripped or not first else ", with the tags of its first plane only, and no EXIF or pyramid"

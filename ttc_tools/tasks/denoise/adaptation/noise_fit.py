@@ -1,4 +1,4 @@
-"""Measuring a source's noise: how it follows brightness, its spectrum in each patch, and its bands."""
+"""Fitting a model to a source's noise: how it follows brightness, its spectrum in each patch, and its bands."""
 
 import math
 
@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ttc_tools.errors import TtcError
 from ttc_tools.tasks.denoise.adaptation.banding import column_offsets, row_offsets
-from ttc_tools.tasks.denoise.patches import denoised_with_map
-from ttc_tools.tasks.denoise.training.simulation.draws import blurred, grey, mixed
+from ttc_tools.tasks.denoise.patches import denoise_patches_with_map
+from ttc_tools.tasks.denoise.training.simulation.draws import blur, mix_channels, to_grey
 from ttc_tools.transport.stack import Stack
 
 SIDE = 32  # of a block whose spectrum is taken
@@ -19,19 +19,19 @@ _MOST_COARSE = 0.62  # of an octave's power is in the one below, where noise alo
 _MOST_UNEVEN = 1.75  # fine power in a typical place, over that in a flat one
 _MOST_LEFT_IN = 0.15  # of the fine power in flat places
 
-Harvest = dict[str, Tensor]
+NoiseModel = dict[str, Tensor]
 
 
-def deviation_at(harvest: Harvest, brightness: Tensor) -> Tensor:
-    """The noise's deviation at each brightness, over its typical one."""
-    knots, curve = harvest["knots"], harvest["curve"]
+def deviation_at(model: NoiseModel, brightness: Tensor) -> Tensor:
+    """Return the noise's deviation at each brightness, over its typical one."""
+    knots, curve = model["knots"], model["curve"]
     above = torch.searchsorted(knots, brightness.contiguous()).clamp(1, len(knots) - 1)
     share = (brightness - knots[above - 1]) / (knots[above] - knots[above - 1] + 1e-9)
     return curve[above - 1].lerp(curve[above], share.clamp(0, 1))
 
 
-def _brightness_curve(content: Tensor, sigma: Tensor) -> Harvest:
-    """Fits log σ as a level for each patch plus one curve, since shots differ in gain."""
+def _brightness_curve(content: Tensor, sigma: Tensor) -> NoiseModel:
+    """Fit log σ as a level for each patch plus one curve over brightness, since shots differ in gain."""
     light, log_sigma = (F.avg_pool2d(x.mean(1), 4).flatten(1) for x in (content, (sigma + 1e-9).log()))
     shares = torch.linspace(0, torch.pi, _KNOTS, device=light.device).cos().mul(-0.495).add(0.5)
     knots = light.flatten().quantile(shares)
@@ -47,15 +47,15 @@ def _brightness_curve(content: Tensor, sigma: Tensor) -> Harvest:
     return {"knots": knots[used], "curve": curve[used].exp()}
 
 
-def _blocks(x: Tensor) -> Tensor:
-    """NCHW as (N, blocks, C, SIDE, SIDE), overlapping by half."""
+def _overlapping_blocks(x: Tensor) -> Tensor:
+    """Cut NCHW patches into blocks that overlap by half, as (N, blocks, C, SIDE, SIDE)."""
     return x.unfold(2, SIDE, SIDE // 2).unfold(3, SIDE, SIDE // 2).flatten(2, 3).transpose(1, 2)
 
 
-def _waves(x: Tensor) -> Tensor:
-    """Each block's Fourier transform, scaled so that white noise has its variance as its power."""
+def _block_spectra(x: Tensor) -> Tensor:
+    """Return each block's Fourier transform, scaled so that white noise has its variance as its power."""
     taper = torch.hann_window(SIDE + 2, periodic=False, device=x.device)[1:-1]
-    window, cut = torch.outer(taper, taper), _blocks(x)
+    window, cut = torch.outer(taper, taper), _overlapping_blocks(x)
     return torch.fft.rfft2((cut - cut.mean((3, 4), keepdim=True)) * (window / window.norm()))
 
 
@@ -64,8 +64,8 @@ def _radius(like: Tensor) -> Tensor:
     return torch.hypot(down[:, None], across).to(like.device)
 
 
-def _floor(power: Tensor, activity: Tensor) -> tuple[Tensor, Tensor]:
-    """The spectrum that blocks would have with no picture in them, at least; and the flattest blocks.
+def _noise_floor(power: Tensor, activity: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a lower bound on the spectrum of blocks with no picture in them, and the rows of the flattest blocks.
 
     The picture's power grows from the flattest blocks to busier ones, and the noise's does not.
     """
@@ -77,7 +77,7 @@ def _floor(power: Tensor, activity: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _correlations(power: Tensor) -> Tensor:
-    """By lag, with lag 0 in the middle."""
+    """Return the autocovariance that goes with a power spectrum, with lag 0 in the middle."""
     # A block says little of its lowest frequencies. Noise goes on there as it does just above.
     radius = _radius(power)
     ring = power[..., (radius > 1.9) & (radius < 3.1)].mean(-1)
@@ -89,43 +89,49 @@ def _correlations(power: Tensor) -> Tensor:
 
 
 def _band_power(x: Tensor, finest: float, coarsest: float) -> Tensor:
-    return blurred((blurred(x, finest) - blurred(x, coarsest)).square().mean(1, keepdim=True), 8).clamp(min=1e-20)
+    return blur((blur(x, finest) - blur(x, coarsest)).square().mean(1, keepdim=True), 8).clamp(min=1e-20)
 
 
 def _where_least(shares: Tensor, rank: float = 0.5) -> float:
-    """In the places of a patch where it is lowest. The patch is of this `rank` among them."""
+    """Return a low quantile of `shares` within a patch, for the patch that has this `rank` by that measure."""
     return shares[..., ::8, ::8].flatten(1).quantile(0.2, dim=1).quantile(rank).item()
 
 
 def _is_even(power: Tensor, source: Tensor) -> bool:
-    """Once brightness is allowed for."""
-    ground = blurred(source, 4)
-    evened = power / deviation_at(_brightness_curve(ground, power.sqrt()), grey(ground)).square()
+    """Return whether the fine detail's power is even across a patch, once brightness is allowed for."""
+    ground = blur(source, 4)
+    evened = power / deviation_at(_brightness_curve(ground, power.sqrt()), to_grey(ground)).square()
     low, high = evened[..., ::8, ::8].flatten(1).quantile(power.new_tensor([0.1, 0.6]), dim=1)
     return (high / low).median().item() < _MOST_UNEVEN
 
 
 @torch.no_grad()
-def harvest_noise(source: Tensor, stack: Stack) -> Harvest:
-    """What `harvested.laid_on` needs to make more such noise, and as "content" the patches without it."""
+def fit_noise_model(source: Tensor, stack: Stack) -> NoiseModel:
+    """Return what `add_fitted_noise` needs to make more noise like that in the `source` patches.
+
+    `stack` is a trained denoiser. The entry "content" holds the patches without their noise. Raises TtcError if they
+    show none.
+    """
     columns, rows = column_offsets(source), row_offsets(source)
     source = source - columns - rows
-    content, sigma = denoised_with_map(stack, source)
-    harvest = {"columns": columns, "rows": rows, "content": content}
+    content, sigma = denoise_patches_with_map(stack, source)
+    model = {"columns": columns, "rows": rows, "content": content}
     # Texture has as much power in each octave as in the next finer one. Noise has far less.
     plain = _where_least(_band_power(source, 2, 4) / _band_power(source, 1, 2)) < _MOST_COARSE
     fine = _band_power(source, 0, 1.5)
     left_in = _where_least(_band_power(content, 0, 1.5) / fine, 0.75)
     if unknown := plain and left_in > _MOST_LEFT_IN and _is_even(fine, source):
         # The stack takes this noise for picture. A blur will do for a start, though not as a clean picture.
-        content, sigma, harvest["content"] = blurred(source, 3), fine.sqrt(), content[:0]
-    harvest |= _brightness_curve(content, sigma)
+        content, sigma, model["content"] = blur(source, 3), fine.sqrt(), content[:0]
+    model |= _brightness_curve(content, sigma)
 
-    shade = deviation_at(harvest, blurred(content, 2))
+    shade = deviation_at(model, blur(content, 2))
     residual = (source - content) / shade
     samples = residual[..., ::4, ::4].transpose(0, 1).flatten(1)
     colours = torch.linalg.eigh((samples @ samples.T).cpu())[1].T.flip(0).to(source)
-    removed, whole = (_waves(mixed(colours, x)) for x in (residual, (source - blurred(content, 10)) / shade))
+    removed, whole = (
+        _block_spectra(mix_channels(colours, x)) for x in (residual, (source - blur(content, 10)) / shade)
+    )
     # The residual alone lacks the noise that was left in, most of all at low frequencies. Its product with the noisy
     # picture does not: for the best denoiser, E[(y − x̂) y] = E[n y] = σ².
     seen, power = (removed * whole.conj()).real, whole.abs().square()
@@ -140,8 +146,8 @@ def harvest_noise(source: Tensor, stack: Stack) -> Harvest:
     spectra = (seen * flatter).sum(1) / flatter.sum(1).clamp(min=1)
     unit = typical[:, None, None, None]
     if plain:
-        floor, flat = _floor((power / unit[:, None])[live], activity[live])
+        floor, flat = _noise_floor((power / unit[:, None])[live], activity[live])
         passed_over = (floor - (seen / unit[:, None])[live][flat].mean(0)).clamp(min=0)
         spectra = unit * floor if unknown else spectra + unit * passed_over
     noisy = typical > 1e-3 * typical.quantile(0.75)
-    return harvest | {"colours": colours, "correlations": _correlations(spectra[noisy])}
+    return model | {"colours": colours, "correlations": _correlations(spectra[noisy])}

@@ -1,13 +1,13 @@
-"""A denoiser's mean square error, by measures that do not rest on the noise that it was trained with."""
+"""Measuring a denoiser's mean square error in ways that do not rest on the noise that it was trained with."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.spectra import blocks
-from ttc_tools.tasks.denoise.patches import denoised
+from ttc_tools.ops.spectra import split_blocks
+from ttc_tools.tasks.denoise.patches import denoise_patches
 from ttc_tools.tasks.denoise.training.pairs import Pairs
-from ttc_tools.tasks.denoise.training.simulation.draws import blurred, uniform
+from ttc_tools.tasks.denoise.training.simulation.draws import blur, uniform
 from ttc_tools.transport.stack import Stack
 
 _SIDE = 32  # of a piece of real noise
@@ -20,33 +20,36 @@ def _power(x: Tensor) -> Tensor:
     return x.square().mean((1, 2, 3))
 
 
-def _through(stack: Stack | None, x: Tensor) -> Tensor:
-    return x if stack is None else denoised(stack, x)
+def _apply(stack: Stack | None, x: Tensor) -> Tensor:
+    return x if stack is None else denoise_patches(stack, x)
 
 
 def errors_on_pairs(stacks: list[Stack | None], pairs: Pairs) -> list[float]:
-    """None stands for doing nothing. Each pair counts by its own noise, and the noise of y is taken off."""
+    """Return each stack's mean square error on pairs. None stands for doing nothing.
+
+    Each pair is weighted by the inverse of its own noise, and the noise of y is taken off.
+    """
     noise = _power(pairs.x - pairs.y)
     weights = 1 / (noise + 0.1 * noise.mean() + 1e-20)
-    errors = torch.stack([(_power(_through(stack, pairs.x) - pairs.y) * weights).sum() for stack in stacks])
+    errors = torch.stack([(_power(_apply(stack, pairs.x) - pairs.y) * weights).sum() for stack in stacks])
     theirs = torch.minimum((1 - pairs.own_share) * (noise * weights).sum(), 0.97 * errors.min())
     return ((errors - theirs) / weights.sum()).tolist()
 
 
 def _real_noise(source: Tensor, results: list[Tensor]) -> Tensor:
-    """Pieces of the source's flattest parts, laid side by side, and as strong as the noise is in each place.
+    """Return real noise in the source's shape: pieces of its flattest parts, as strong as the noise is in each place.
 
     That strength is read from whichever of the `results` takes most from there.
     """
-    powers = torch.stack([blurred((source - each).square().mean(1, keepdim=True), 6) for each in results])
+    powers = torch.stack([blur((source - each).square().mean(1, keepdim=True), 6) for each in results])
     powers = powers.clamp(min=1e-24)
     content, sigma = results[int(powers.log().flatten(1).mean(1).argmax())], powers.amax(0).sqrt()
     typical = sigma.mean((1, 2, 3), keepdim=True)
-    sigma, ground = sigma.maximum(0.02 * typical), blurred(content, 10)
+    sigma, ground = sigma.maximum(0.02 * typical), blur(content, 10)
     # Flatness is judged at a scale too coarse for noise, or the flattest would be those with least of it.
-    parts = source - content, content - ground, blurred(content, 4) - ground
-    removed, left, coarse = (blocks(part / sigma, _SIDE).flatten(0, 1) for part in parts)
-    live = blocks(sigma / typical, _SIDE).amin((2, 3, 4)).flatten() > 0.3
+    parts = source - content, content - ground, blur(content, 4) - ground
+    removed, left, coarse = (split_blocks(part / sigma, _SIDE).flatten(0, 1) for part in parts)
+    live = split_blocks(sigma / typical, _SIDE).amin((2, 3, 4)).flatten() > 0.3
     flattest = torch.where(live, _power(coarse), torch.inf).argsort()[: max(round(_FLATTEST * int(live.sum())), 1)]
     removed, left = removed[flattest], left[flattest]
     # What was left in is noise only up to a point: a picture may have no flat part.
@@ -62,17 +65,18 @@ def _real_noise(source: Tensor, results: list[Tensor]) -> Tensor:
 
 
 def errors_on_source(stacks: list[Stack | None], source: Tensor) -> list[float]:
-    """Stein's unbiased estimate, with real noise as the probe: what is taken away, plus twice the noise let through.
+    """Return each stack's mean square error on noisy patches, by Monte Carlo SURE (Ramani, Blu and Unser).
 
-    That ranks the stacks. Its level is unsteady, so the best is given the noise that it lets through as its error,
-    which is exact for an ideal denoiser.
+    Stein's unbiased risk estimate is the power that is taken away, plus twice the noise that is let through, which is
+    probed with real noise. That ranks the stacks. Its level is unsteady, so the best is given the noise that it lets
+    through as its error, which is exact for an ideal denoiser.
     """
-    results = [_through(stack, source) for stack in stacks]
+    results = [_apply(stack, source) for stack in stacks]
     probe = _real_noise(source, results)
     weights = 1 / (_power(probe) + 0.5 * _power(probe).mean() + 1e-20)
     weights, risks, passed = weights / weights.sum(), [], []
     for stack, result in zip(stacks, results, strict=True):
-        response = (_through(stack, source + _NUDGE * probe) - result) / _NUDGE
+        response = (_apply(stack, source + _NUDGE * probe) - result) / _NUDGE
         passed.append(((response * probe).mean((1, 2, 3)) @ weights).item())
         risks.append((_power(source - result) @ weights).item() + 2 * passed[-1])
     least = max(passed[risks.index(min(risks))], 1e-14)
@@ -80,7 +84,9 @@ def errors_on_source(stacks: list[Stack | None], source: Tensor) -> list[float]:
 
 
 def has_flat_parts(source: Tensor, result: Tensor) -> bool:
-    """Whether noise shows by itself anywhere. In unbroken texture it can be neither measured nor judged."""
-    detail, removed = (_power(blocks(x, _SIDE).flatten(0, 1)) for x in (result - blurred(result, 2), source - result))
+    """Return whether noise shows by itself anywhere. In unbroken texture it can be neither measured nor judged."""
+    detail, removed = (
+        _power(split_blocks(x, _SIDE).flatten(0, 1)) for x in (result - blur(result, 2), source - result)
+    )
     live = removed > 0.01 * removed.mean()
     return bool(live.any() and (detail / removed)[live].quantile(_FLATTEST / 2) < 1)

@@ -1,4 +1,4 @@
-"""The noise of planes of any size, in bounded memory."""
+"""Estimating the noise of planes of any size, in bounded memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,27 +8,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.filters import mirrored
-from ttc_tools.ops.pixels import Scale, extremes, floats, joined
+from ttc_tools.ops.filters import pad_reflect
+from ttc_tools.ops.pixels import Scale, concatenate, min_max, to_float
 from ttc_tools.runtime.devices import return_freed_memory
-from ttc_tools.runtime.progress import beat
+from ttc_tools.runtime.progress import report_progress
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, REACH, WORKING_NOISE
 from ttc_tools.tasks.denoise.levels import Levels
 from ttc_tools.tasks.denoise.profile import FAINTEST, map_noise, profile_noise, sample_patches
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.tiling import round_up, tiles
+from ttc_tools.transport.tiling import round_up, split_tiles
 
 _USUAL = 2.5  # A log σ further than this from the picture's level belongs to a blank part or a wild value.
 _LARGE = 2**22  # Estimating a plane of more pixels leaves hundreds of megabytes behind.
 
 
-def _halved(span: slice) -> slice:
+def _half_size(span: slice) -> slice:
     return slice(span.start // 2, round_up(span.stop, MULTIPLE) // 2)
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise of one plane, as the critics need to be told it."""
+    """Describes the noise of one plane, as the critics need to be told it."""
 
     scale: Scale  # under which its typical deviation is the working one
     conditions: Tensor  # (1, count)
@@ -38,13 +38,14 @@ class Noise:
 
     @property
     def typical(self) -> float:
+        """This is the noise's typical deviation, in the plane's own units."""
         return self.scale.radius * WORKING_NOISE
 
     def part(self, rows: slice, columns: slice) -> Tensor | None:
-        """`log_sigma` for a section that starts on a MULTIPLE, padded as `padded` does."""
+        """Return `log_sigma` for a section that starts on a MULTIPLE, and that `pad_to_multiple` pads."""
         if self.log_sigma is None:
             return None
-        return self.log_sigma[..., _halved(rows), _halved(columns)]
+        return self.log_sigma[..., _half_size(rows), _half_size(columns)]
 
     def deviations(self, like: Tensor) -> Tensor:
         """Return the deviation at each sample of an HWC plane, in its own units."""
@@ -55,9 +56,10 @@ class Noise:
         return whole[0, 0, : like.shape[0], : like.shape[1], None].exp_() * gains
 
 
-def padded(x: Tensor) -> Tensor:
+def pad_to_multiple(x: Tensor) -> Tensor:
+    """Pad NCHW images by reflection, below and to the right, until their sides suit the estimator."""
     height, width = x.shape[2:]
-    return mirrored(x, 0, round_up(height, MULTIPLE) - height, 0, round_up(width, MULTIPLE) - width)
+    return pad_reflect(x, 0, round_up(height, MULTIPLE) - height, 0, round_up(width, MULTIPLE) - width)
 
 
 def _rough_scale(pixels: Tensor) -> tuple[Scale, list[bool]] | None:
@@ -65,9 +67,9 @@ def _rough_scale(pixels: Tensor) -> tuple[Scale, list[bool]] | None:
 
     The result is None if none does.
     """
-    sample = floats(pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1]).flatten(0, 1)
+    sample = to_float(pixels[:: len(pixels) // 64 + 1, :: pixels.shape[1] // 64 + 1]).flatten(0, 1)
     varies = [
-        differs or len(set(extremes(pixels[..., channel]))) > 1
+        differs or len(set(min_max(pixels[..., channel]))) > 1
         for channel, differs in enumerate((sample != sample[0]).any(0).tolist())
     ]
     if not any(varies):
@@ -76,20 +78,20 @@ def _rough_scale(pixels: Tensor) -> tuple[Scale, list[bool]] | None:
     distances = (sample - centre).abs()
     # The median of those that differ at all, since most of a plane may be blank and a few values wild.
     radius = distances[distances > 0].median().item() if distances.any() else 0
-    return Scale(centre, radius or max(abs(end - centre) for end in extremes(pixels))), varies
+    return Scale(centre, radius or max(abs(end - centre) for end in min_max(pixels))), varies
 
 
 def _white_noise(stack: Stack, pixels: Tensor, scale: Scale, gains: Tensor, found: bool) -> Noise:
     size = [round_up(side, MULTIPLE) // 2 for side in pixels.shape[:2]]
     log_sigma = torch.full((), math.log(WORKING_NOISE), device=pixels.device).expand(1, 1, *size)
-    return Noise(scale, stack.placed(torch.zeros(1, stack.architecture.conditions)), log_sigma, gains, found)
+    return Noise(scale, stack.place(torch.zeros(1, stack.architecture.conditions)), log_sigma, gains, found)
 
 
 def known_noise(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
     """Describe white noise of deviation `sigma` in an HWC plane. The result is None if there is nothing to remove."""
     if not sigma or not (rough := _rough_scale(pixels)):
         return None
-    gains = stack.placed(torch.tensor(rough[1]))[None, :, None, None]
+    gains = stack.place(torch.tensor(rough[1]))[None, :, None, None]
     return _white_noise(stack, pixels, Scale(rough[0].centre, sigma / WORKING_NOISE), gains, found=True)
 
 
@@ -107,11 +109,11 @@ def _map_by_tiles(
     height, width = planes[0][0].shape[:2]
     size = [round_up(side, MULTIPLE) // 2 for side in (height, width)]
     maps = torch.empty(len(planes), 1, *size, device=planes[0][0].device)
-    for read, keep, write in tiles(height, width, max(tile, 4 * REACH), REACH, MULTIPLE):
-        beat()
-        x = padded(stack.placed(joined([scale.tensor(pixels[read]) for pixels, scale in planes])))
+    for read, keep, write in split_tiles(height, width, max(tile, 4 * REACH), REACH, MULTIPLE):
+        report_progress()
+        x = pad_to_multiple(stack.place(concatenate([scale.tensor(pixels[read]) for pixels, scale in planes])))
         log_sigma = map_noise(stack.helper("estimator"), x, levels, summary)
-        maps[..., _halved(write[0]), _halved(write[1])] = log_sigma[..., _halved(keep[0]), _halved(keep[1])]
+        maps[..., _half_size(write[0]), _half_size(write[1])] = log_sigma[..., _half_size(keep[0]), _half_size(keep[1])]
     return maps
 
 
@@ -119,9 +121,9 @@ def _estimate_batch(
     stack: Stack, planes: list[tuple[Tensor, Scale]], varies: Tensor, tile: int, however_faint: bool
 ) -> Iterator[Noise]:
     estimator = stack.helper("estimator")
-    cut = sample_patches(estimator, joined([pixels[None] for pixels, _ in planes]))
-    columns = joined([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])
-    profile = profile_noise(estimator, stack.placed(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
+    cut = sample_patches(estimator, concatenate([pixels[None] for pixels, _ in planes]))
+    columns = concatenate([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])
+    profile = profile_noise(estimator, stack.place(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
     levels, found = profile.levels, (profile.is_noisy | however_faint).flatten().tolist()
     gains, units, conditions = (
         levels.gains * varies,
@@ -157,7 +159,7 @@ def estimate_noise(
 
     noises: list[Noise] = []
     for some in (live[start : start + count] for start in range(0, len(live), count)):
-        varies = stack.placed(torch.tensor([each[2] for each in some]))[..., None, None]
+        varies = stack.place(torch.tensor([each[2] for each in some]))[..., None, None]
         noises += _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
     if planes[0][..., 0].numel() > _LARGE:
         return_freed_memory()

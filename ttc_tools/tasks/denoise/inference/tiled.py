@@ -10,18 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.pixels import Scale, joined, with_channels
+from ttc_tools.ops.pixels import Scale, concatenate, with_channels
 from ttc_tools.planes.planes import Plane
 from ttc_tools.runtime.precision import uses_tf32
-from ttc_tools.runtime.progress import beat
-from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
-from ttc_tools.tasks.denoise.inference.neighbours import Frames, merged
-from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, padded
+from ttc_tools.runtime.progress import report_progress
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
+from ttc_tools.tasks.denoise.inference.neighbours import Frames, merge_neighbours
+from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, pad_to_multiple
 from ttc_tools.tasks.denoise.levels import LARGEST
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.tiling import Tile, tiles
+from ttc_tools.transport.tiling import Tile, split_tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
 _SERIES_SECTION = 768  # the side of one where planes are merged. It is fixed, since it changes the result.
@@ -32,25 +32,26 @@ _TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fort
 
 
 def _is_faint(x: Tensor, log_sigma: Tensor) -> bool:
+    """Return whether much of an image is so far above its noise that TF32 would round that noise away."""
     beyond = x[..., ::8, ::8].abs() > _TF32_REACH * log_sigma[..., ::4, ::4].exp()
     return bool(beyond.float().mean((1, 2, 3)).max() > 0.02)
 
 
-class _Described(NamedTuple):
-    """The fields of `Noise` that the critics need, for a section of a batch. A bundle may have no use for some."""
+class _SectionNoise(NamedTuple):
+    """Holds the fields of `Noise` that the critics need, for a section of a batch. A bundle may not use them all."""
 
     values: Tensor | None = None
     log_sigma: Tensor | None = None
     gains: Tensor | None = None
 
 
-def _describe(noises: Sequence[Noise], section: Tile) -> _Described:
+def _section_noise(noises: Sequence[Noise], section: Tile) -> _SectionNoise:
     fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
-    return _Described(*(None if field[0] is None else joined(list(field)) for field in fields))
+    return _SectionNoise(*(None if field[0] is None else concatenate(list(field)) for field in fields))
 
 
 @dataclass
-class Mover:
+class TiledDenoiser:
     """Fills in the results of planes, with one set of options and one size of tile."""
 
     stack: Stack
@@ -60,20 +61,21 @@ class Mover:
     deep: bool = True  # some of the planes have more than 8 bits
 
     def sections(self, pixels: Tensor, side: int) -> Iterator[Tile]:
+        """Yield sections of an HWC plane of about this side, each with the border that all the steps need."""
         form = self.stack.architecture
         halo = 2 * max(form.size) if form.size else self.stack.halo * max(self.stops)
         grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
-        return tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
+        return split_tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
 
-    def path(self, x: Tensor, noise: _Described, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
-        """The change to `x` at each stop, for `factor` times the noise."""
+    def path(self, x: Tensor, noise: _SectionNoise, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
+        """Yield the change to NCHW `x` at each stop, assuming `factor` times the noise."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
         values, log_sigma, gains = noise
         divisor = x.new_tensor(factor) if gains is None else factor * gains.where(gains > 0, 1)
         start = x if (divisor == 1).all() else x / divisor  # A copy of a section takes much memory.
         if values is not None and log_sigma is not None:
-            start, log_sigma = padded(start.clamp_(-LARGEST, LARGEST)), self.stack.placed(log_sigma)
-            conditions: Conditions | None = conditions_of(log_sigma, values, form)._replace(
+            start, log_sigma = pad_to_multiple(start.clamp_(-LARGEST, LARGEST)), self.stack.place(log_sigma)
+            conditions: Conditions | None = make_conditions(log_sigma, values, form)._replace(
                 faint=self.deep and uses_tf32(x.device) and _is_faint(start, log_sigma)
             )
         else:
@@ -83,8 +85,11 @@ class Mover:
                 change = moved.sub_(start) if step == max(stops) else moved - start
                 yield with_channels(change[..., :height, :width].mul_(divisor), channels)
 
-    def changes(self, x: Tensor, noise: _Described, given: Tensor | None = None) -> Iterator[Tensor]:
-        """At each stop, as strong as was asked. `given` is a change that was made on the way to `x`."""
+    def changes(self, x: Tensor, noise: _SectionNoise, given: Tensor | None = None) -> Iterator[Tensor]:
+        """Yield the change to `x` at each stop, at the strengths that the options ask for.
+
+        `given` is a change that was already made on the way to `x`, and counts as part of the result.
+        """
         options = self.options
         strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
         # Going past the result would put the noise back, inverted: more strength means assuming more noise.
@@ -102,33 +107,41 @@ class Mover:
     def _write(self, planes: list[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
         for stop, batch in enumerate(changes):
             for plane, scale, change in zip(planes, scales, batch[..., *section.keep], strict=True):
-                scale.changed(plane.pixels[section.write], change, plane.results[stop][section.write])
-                beat(change.numel())
+                scale.add_change(plane.pixels[section.write], change, plane.results[stop][section.write])
+                report_progress(change.numel())
 
-    def alone(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
-        """Planes of one shape, as a batch."""
+    def denoise_batch(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
+        """Denoise planes of one shape, each from itself alone."""
         for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
-            x = joined([scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)])
-            self._write(planes, section, scales, self.changes(self.stack.placed(x), _describe(noises, section)))
+            x = concatenate(
+                [scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)]
+            )
+            self._write(planes, section, scales, self.changes(self.stack.place(x), _section_noise(noises, section)))
 
     def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale, balance: Tensor) -> Frames:
-        """Dividing by `balance` gives the channels equal noise, so that one map describes them all."""
-        x, log_sigma = self.stack.placed(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
+        """Return a section of a plane, denoised alone, to be merged with others.
+
+        Dividing by `balance` gives the channels equal noise, so that one map describes them all.
+        """
+        x, log_sigma = self.stack.place(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
         assert log_sigma is not None
-        log_sigma = self.stack.placed(log_sigma) + math.log(noise.scale.radius / scale.radius)
-        described = _Described(noise.conditions, log_sigma, noise.gains)
+        log_sigma = self.stack.place(log_sigma) + math.log(noise.scale.radius / scale.radius)
+        described = _SectionNoise(noise.conditions, log_sigma, noise.gains)
         (change,) = self.path(x, described, [len(self.stack)]) if noise.found else [0]
         variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
         return Frames(x / balance, (x + change) / balance, variance)
 
-    def _shortfall(self, mean: Tensor, variance: Tensor) -> float:
-        """How many times more noise a mean has than it should: a fixed pattern averages to itself."""
+    def _excess_noise(self, mean: Tensor, variance: Tensor) -> float:
+        """Return how many times more noise a mean has than it should. A fixed pattern averages to itself."""
         (noise,) = estimate_noise(self.stack, [mean[0].movedim(0, -1)], self.tile)
         ratio = noise.typical**2 / variance.mean().item() if noise and noise.found else 1
         return ratio if ratio > _CHANCE else 1
 
-    def together(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
-        """Each plane with the nearest 2 × `reach` others: first alone, to see what moved, and then their mean."""
+    def denoise_series(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
+        """Denoise each plane of a series with the nearest 2 × `reach` others.
+
+        Each is first denoised alone, to see what moved. Then their mean is denoised.
+        """
         scale, gains = series[0][1].scale, series[0][1].gains
         assert gains is not None
         balance = gains.where(gains > 0, 1)
@@ -141,9 +154,11 @@ class Mover:
                 near = islice(enumerate(series), first, first + 2 * reach + 1)
                 window = {n: window.get(n) or self._frames(*each, section, scale, balance) for n, each in near}
                 if noise.found:
-                    mean, variance = merged(window[index], [frames for n, frames in window.items() if n != index])
-                    variance = torch.minimum(variance * self._shortfall(mean, variance), window[index].variance)
-                    log_sigma = F.avg_pool2d(padded(variance), 2).clamp(min=1e-10).log() / 2
-                    described = _Described(noise.conditions, log_sigma, noise.gains)
+                    mean, variance = merge_neighbours(
+                        window[index], [frames for n, frames in window.items() if n != index]
+                    )
+                    variance = torch.minimum(variance * self._excess_noise(mean, variance), window[index].variance)
+                    log_sigma = F.avg_pool2d(pad_to_multiple(variance), 2).clamp(min=1e-10).log() / 2
+                    described = _SectionNoise(noise.conditions, log_sigma, noise.gains)
                     changes = self.changes(mean * balance, described, (mean - window[index].noisy) * balance)
                     self._write([plane], section, [scale], changes)

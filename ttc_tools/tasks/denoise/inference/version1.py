@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.bundles.manifest import BANDS, Architecture
-from ttc_tools.ops.pixels import Scale, as_signed, floats, with_channels
-from ttc_tools.ops.spectra import BLOCK, Spectrum, blocks
+from ttc_tools.ops.pixels import Scale, as_signed, to_float, with_channels
+from ttc_tools.ops.spectra import BLOCK, Spectrum, split_blocks
 from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE
 from ttc_tools.tasks.denoise.inference.noise import Noise
@@ -35,8 +35,8 @@ class BlockEstimator(Weights):
         self.spectrum = Spectrum(architecture.channels)
 
     def describe(self, noise: Tensor) -> Tensor:
-        """The right estimate of NCHW noise that is known exactly."""
-        cut = blocks(noise)
+        """Return the right estimate for NCHW noise that is known exactly."""
+        cut = split_blocks(noise)
         local = cut.var((3, 4)).mean(2) + 4e-6  # no less than rounding to 8 bits would add
         variance = local.mean(1, keepdim=True)
         unevenness = (local / variance).sqrt().std(1, keepdim=True)
@@ -46,7 +46,10 @@ class BlockEstimator(Weights):
         return torch.cat([variance.log() / 2, 2 * unevenness, ((shares.flatten(1) + 0.05) / 1.05).log() / 3], 1)
 
     def features(self, cut: Tensor) -> Tensor:
-        """For each block of (groups, blocks, C, 16, 16): its log deviation (−inf if constant), then other traits."""
+        """Return the features of (groups, blocks, C, 16, 16) blocks.
+
+        The first is the log deviation, or −inf if constant.
+        """
         low, high = cut.amin((3, 4), keepdim=True), cut.amax((3, 4), keepdim=True)
         clipped = ((cut == low) | (cut == high)).float().mean((2, 3, 4))
         energy = self.spectrum(cut).flatten(2)
@@ -64,7 +67,7 @@ class BlockEstimator(Weights):
         return torch.cat([torch.stack([level, 2 * clipped, 2 * peakedness - 1, contrast], 2), shape], 2)
 
     def forward(self, features: Tensor) -> Tensor:
-        """One estimate for each group."""
+        """Return one estimate for each group of blocks, from their features."""
 
         def dense(index: int, x: Tensor) -> Tensor:
             return F.linear(x, self[f"weight{index}"], self[f"bias{index}"])
@@ -81,7 +84,7 @@ class BlockEstimator(Weights):
         return pooled(last[..., :1] - relative, torch.cat([last[..., 1:2] + level, last[..., 2:]], 2))[:, 0]
 
     def estimate(self, cut: Tensor) -> Tensor | None:
-        """One estimate for all the groups of an image, or None if they are constant."""
+        """Return the median estimate over all the groups of an image, or None if they are constant."""
         features = self.features(cut)
         features = features[features[..., 0].isfinite().any(1)]
         return self(features).quantile(0.5, dim=0) if len(features) else None
@@ -92,7 +95,7 @@ def _windows(plane: Tensor) -> Tensor:
 
 
 def _corners(plane: Plane, places: np.ndarray) -> Tensor:
-    """Of blocks at `places` in the unit square; or, where they would show what is hidden, of others that do not."""
+    """Return the corners of blocks at `places` in the unit square, or of others if those would show what is hidden."""
     room, device = np.maximum(np.array(plane.pixels.shape[:2]) - BLOCK, 0) + 1, plane.pixels.device
     if plane.hidden is not None and min(plane.pixels.shape[:2]) >= BLOCK:
         spare = np.modf(np.arange(32 * len(places))[:, None] * _PLASTIC_STEPS)[0] * room
@@ -104,8 +107,8 @@ def _corners(plane: Plane, places: np.ndarray) -> Tensor:
     return torch.from_numpy(places * room).long().to(device)
 
 
-def _blocks(planes: Sequence[Plane]) -> Tensor:
-    """Groups of blocks from all over equally sized planes, stacked as one tall HWC image. The places are fixed."""
+def _sample_blocks(planes: Sequence[Plane]) -> Tensor:
+    """Return groups of blocks from fixed places all over equally sized planes, stacked as one tall HWC image."""
     planes = planes[:: math.ceil(len(planes) / 16)]
     height, width, channels = planes[0].pixels.shape
     count = GROUP * min(max(len(planes) * height * width // (GROUP * BLOCK**2), 3), _MOST_GROUPS)
@@ -119,22 +122,25 @@ def _blocks(planes: Sequence[Plane]) -> Tensor:
     return cut.flatten(0, 1).view(planes[0].pixels.dtype)
 
 
-def shared_noise(stack: Stack, planes: Sequence[Plane], sigma: float | None) -> Noise | None:
-    """None if there is none. `sigma`, in the planes' own units, stands for white noise of that deviation."""
-    estimator, channels, cut = stack.helper("estimator"), stack.architecture.channels, _blocks(planes)
+def estimate_shared_noise(stack: Stack, planes: Sequence[Plane], sigma: float | None) -> Noise | None:
+    """Return one estimate for all of some planes, or None if they have no noise.
+
+    A `sigma`, in the planes' own units, stands for white noise of that deviation.
+    """
+    estimator, channels, cut = stack.helper("estimator"), stack.architecture.channels, _sample_blocks(planes)
     if sigma == 0:
         return None
-    sample = floats(cut[::7, ::5]).double()
+    sample = to_float(cut[::7, ::5]).double()
     centre = sample.quantile(0.5).item()
     if sigma is None:
         spread = (sample - centre).abs()
         rough = Scale(centre, float(spread.quantile(0.9) or spread.max() or 1))
-        x = with_channels(stack.placed(rough.tensor(cut)), channels)[0]
+        x = with_channels(stack.place(rough.tensor(cut)), channels)[0]
         estimate = estimator.estimate(x.unflatten(1, (-1, GROUP, BLOCK)).movedim(0, 2).contiguous())
         if estimate is None or not estimate.isfinite().all():
             return None
         sigma = rough.radius * math.exp(estimate[0])
     else:
         white = torch.randn(1, planes[0].pixels.shape[2], 128, 128, generator=torch.Generator().manual_seed(0))
-        estimate = estimator.describe(stack.placed(with_channels(white, channels)))[0]
+        estimate = estimator.describe(stack.place(with_channels(white, channels)))[0]
     return Noise(Scale(centre, sigma / WORKING_NOISE), estimate[None, 1:])

@@ -1,4 +1,4 @@
-"""Whether what was trained is worth keeping, and how to show it."""
+"""Comparing a trained denoiser with its rivals, and showing the comparison."""
 
 import math
 from typing import NamedTuple
@@ -14,17 +14,19 @@ _MOST_CORRELATION = 0.35
 _SHOWN, _SHOWN_SIDE = 6, 96
 
 
-class Trial(NamedTuple):
-    """The errors, on one kind of evidence, of the result and of what it is compared with."""
+class Comparison(NamedTuple):
+    """Holds the mean square errors of several denoisers, by name, on one kind of evidence."""
 
     evidence: str
     errors: dict[str, float]
     slack: float = 0.0  # dB that the result may lose here
 
     def decibels(self, name: str) -> float:
+        """Return one denoiser's PSNR, for images that run from −1 to 1."""
         return -10 * math.log10(self.errors[name] / 4 + 1e-16)
 
     def beats(self, winner: str, loser: str) -> bool:
+        """Return whether one denoiser is better than another, or at least within the slack of it."""
         return self.decibels(winner) + self.slack > self.decibels(loser)
 
     def __str__(self) -> str:
@@ -32,7 +34,10 @@ class Trial(NamedTuple):
 
 
 def check_keeps_detail(source: Tensor, kept: Tensor) -> None:
-    """Noise is unrelated to the picture under it; lost edges and texture are not."""
+    """Raise TtcError if what was removed from the `source` correlates with the picture that was `kept`.
+
+    Noise is unrelated to the picture under it, but lost edges and texture are not.
+    """
     removed, structure = (source - kept).flatten(1), (kept - gaussian_blur(kept, 2)).flatten(1)
     correlation = torch.cosine_similarity(removed, structure).median().item()
     if correlation > _MOST_CORRELATION:
@@ -42,8 +47,11 @@ def check_keeps_detail(source: Tensor, kept: Tensor) -> None:
         )
 
 
-def sheet(rows: list[Tensor]) -> np.ndarray:
-    """As `Observer.comparison` takes it: the busier patches, at twice their size, with their contrast stretched."""
+def comparison_sheet(rows: list[Tensor]) -> np.ndarray:
+    """Return rows of NCHW patches as `Observer.comparison` takes them.
+
+    The busier patches are shown, at twice their size and with their contrast stretched.
+    """
     stacked = torch.stack(rows)[..., :_SHOWN_SIDE, :_SHOWN_SIDE]
     order = stacked[-1].std((2, 3)).mean(1).argsort(descending=True)
     stacked = stacked[:, order[:: max(len(order) * 2 // 3 // _SHOWN, 1)][:_SHOWN]]

@@ -1,4 +1,4 @@
-"""Ways to spoil clean patches, so that pairs can be made from one folder."""
+"""Degradations: ways to spoil clean patches, so that pairs can be made from one folder."""
 
 import io
 from dataclasses import dataclass
@@ -12,26 +12,28 @@ from torch import Tensor
 from ttc_tools.errors import TtcError
 from ttc_tools.ops.filters import gaussian_blur
 from ttc_tools.ops.pixels import with_channels
-from ttc_tools.tasks.denoise.inference.noise import padded
-from ttc_tools.tasks.denoise.training.simulation.draws import pick, uniform
-from ttc_tools.tasks.denoise.training.simulation.files import saved
+from ttc_tools.tasks.denoise.inference.noise import pad_to_multiple
+from ttc_tools.tasks.denoise.training.simulation.draws import uniform, uniform_scalar
+from ttc_tools.tasks.denoise.training.simulation.files import round_to_8_bits
 from ttc_tools.tasks.denoise.training.simulation.mixture import NOISES, Simulation
 
 LEVEL = 2 / 255  # one 8-bit level, where images run from −1 to 1
 
 
 class Degradation(Protocol):
+    """Spoils clean NCHW images, which run from −1 to 1."""
+
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        """Spoiled NCHW images, and what restoring them should give."""
+        """Return the spoiled images, and what restoring them should give."""
 
 
-def as_saved(x: Tensor) -> Tensor:
-    """Rounded and clipped to 8 bits."""
-    return 2 * saved((x + 1) / 2) - 1
+def round_as_saved(x: Tensor) -> Tensor:
+    """Clip and round images from −1 to 1 as an 8-bit file does."""
+    return 2 * round_to_8_bits((x + 1) / 2) - 1
 
 
-def as_jpeg(x: Tensor, quality: int, subsampled: bool = True) -> Tensor:
-    """Through a real encoder, with the batch stacked into a few tall images."""
+def encode_jpeg(x: Tensor, quality: int, subsampled: bool = True) -> Tensor:
+    """Return images as they come back from a real JPEG encoder, which gets the batch as a few tall images."""
     results = []
     for part in x.split(max(60000 // x.shape[2], 1)):
         rows = ((part.clamp(-1, 1) + 1) / LEVEL).round().byte().movedim(1, -1).flatten(0, 1).squeeze(2)
@@ -43,50 +45,56 @@ def as_jpeg(x: Tensor, quality: int, subsampled: bool = True) -> Tensor:
 
 
 def jpeg_pair(noisy: Tensor, clean: Tensor, quality: int, subsampled: bool = True) -> tuple[Tensor, Tensor]:
-    """Both sides are compressed, so that a clean JPEG counts as clean. The grid falls anywhere, as in a crop."""
+    """Compress both sides of a pair, so that a clean JPEG counts as clean. The grid falls anywhere, as in a crop."""
     down, across = torch.randint(16, (2,)).tolist()
-    both = as_jpeg(torch.cat([noisy, clean]).roll((down, across), (2, 3)), quality, subsampled)
+    both = encode_jpeg(torch.cat([noisy, clean]).roll((down, across), (2, 3)), quality, subsampled)
     both = both.roll((-down, -across), (2, 3))
     return both[: len(noisy)], both[len(noisy) :]
 
 
 @dataclass(frozen=True)
 class WhiteNoise:
+    """Adds Gaussian noise whose deviation, in 8-bit levels, is drawn from `low` to `high` for each image."""
+
     low: float
     high: float
     clipped: float = 1.0  # the share of images that are rounded and clipped as an 8-bit file is
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
         noisy = clean + uniform(clean, self.low, self.high) * LEVEL * torch.randn_like(clean)
-        return torch.where(uniform(clean, 0, 1) < self.clipped, as_saved(noisy), noisy), clean
+        return torch.where(uniform(clean, 0, 1) < self.clipped, round_as_saved(noisy), noisy), clean
 
 
 @dataclass(frozen=True)
 class Blur:
+    """Blurs by a Gaussian whose deviation, in pixels, is drawn from `low` to `high` for each batch."""
+
     low: float
     high: float
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        return as_saved(gaussian_blur(clean, pick(self.low, self.high))), clean
+        return round_as_saved(gaussian_blur(clean, uniform_scalar(self.low, self.high))), clean
 
 
 @dataclass(frozen=True)
 class Jpeg:
+    """Compresses at a quality that is drawn from `low` to `high` for each batch."""
+
     low: float
     high: float
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        return as_jpeg(clean, round(pick(self.low, self.high))), clean
+        return encode_jpeg(clean, round(uniform_scalar(self.low, self.high))), clean
 
 
 @dataclass(frozen=True)
 class Simulated:
-    """One of the simulation's noises. It changes the clean picture too: its zoom, exposure or whole scene."""
+    """Adds one of the simulation's noises. It changes the clean picture too: its zoom, exposure or whole scene."""
 
     simulate: Simulation
 
     def __call__(self, clean: Tensor) -> tuple[Tensor, Tensor]:
-        photos = ((padded(with_channels(clean, 3)) + 1) / 2).clamp(0, 1).contiguous()
+        photos = ((pad_to_multiple(with_channels(clean, 3)) + 1) / 2).clamp(0, 1).contiguous()
         noisy, wanted = (
             with_channels(side[..., : clean.shape[2], : clean.shape[3]], clean.shape[1]) * 2 - 1
             for side in self.simulate(photos)
@@ -96,7 +104,7 @@ class Simulated:
 
 @dataclass(frozen=True)
 class Chain:
-    """Several degradations, one after another."""
+    """Applies several degradations, one after another."""
 
     links: tuple[Degradation, ...]
 
@@ -108,7 +116,11 @@ class Chain:
 
 
 def parse_degradation(specs: tuple[str, ...], clipped: bool = True) -> Degradation:
-    """`noise:25`, `noise:5-50`, `blur:2` or `jpeg:30`, in the order given; or one of the simulation's noises."""
+    """Return the degradation for specifications such as `noise:25`, `noise:5-50`, `blur:2` or `noise:camera`.
+
+    They are applied in the order given. If `clipped`, white noise is rounded and clipped to 8 bits. Raises TtcError for
+    one that is unknown or out of range.
+    """
     if simulated := [spec for spec in specs if spec.removeprefix("noise:") in NOISES and spec.startswith("noise:")]:
         if len(specs) > 1:
             raise TtcError(f"{simulated[0]} cannot be combined with other degradations")

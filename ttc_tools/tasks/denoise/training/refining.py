@@ -1,4 +1,4 @@
-"""After the paper's steps: the critics, and the noise estimator if there is one, trained together on pairs."""
+"""Refinement, which follows the paper's steps: the critics and any noise estimator are trained together on pairs."""
 
 import copy
 import math
@@ -10,16 +10,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.ops.pixels import with_channels
-from ttc_tools.tasks.denoise.estimator import MULTIPLE, conditions_of
+from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
 from ttc_tools.tasks.denoise.levels import measure_levels, repeat_rows
 from ttc_tools.tasks.denoise.training.degradations import LEVEL
 from ttc_tools.tasks.denoise.training.pairs import Pairs
 from ttc_tools.tasks.denoise.training.selection import Selection
-from ttc_tools.tasks.denoise.training.simulation.draws import blurred, sometimes
+from ttc_tools.tasks.denoise.training.simulation.draws import blur, sometimes
 from ttc_tools.training.corpus import Corpus
 from ttc_tools.training.learner import Learner
 from ttc_tools.training.optimiser import Optimiser
-from ttc_tools.training.pools import Samples, crops
+from ttc_tools.training.pools import Samples, random_crops
 from ttc_tools.training.ranks import rank
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
@@ -31,13 +31,13 @@ _EARLY_STEPS_WEIGHT = 0.03
 _BORDER = 2  # pixels of a crop that see too little to be worth scoring
 _LOG_RANGE = (-4.5, 6.5)  # of σ, in an image's unit
 _VISIBLE = 1.5  # A change of so many 8-bit levels can just be seen.
-_TOLD = 0.15  # of the pairs with white noise are given its deviation, as --sigma does
+_KNOWN_SIGMA = 0.15  # of the pairs with white noise are given its deviation, as --sigma does
 _MOST_USES = 2  # A patch is in about so many minibatches.
 _TEACHING = 1500  # iterations over which the true map gives way to whatever serves the critics
 
 
 def _is_white(noise: Tensor) -> Tensor:
-    """Whether each image's noise is even, and uncorrelated between pixels."""
+    """Return whether each image's noise is even, and uncorrelated between pixels."""
     power = noise.square().mean((1, 2, 3), keepdim=True)
     lags = (noise[..., 1:] * noise[..., :-1], noise[:, :, 1:] * noise[:, :, :-1])
     correlation = torch.maximum(*(lag.mean((1, 2, 3), keepdim=True).abs() for lag in lags)) / power
@@ -45,7 +45,7 @@ def _is_white(noise: Tensor) -> Tensor:
     return (correlation < 0.05) & (unevenness < 0.2)
 
 
-def _patches(pictures: Tensor) -> Tensor:
+def _split_patches(pictures: Tensor) -> Tensor:
     """Cut pictures that are some squares wide into those squares, one picture after another."""
     return pictures.unflatten(3, (-1, pictures.shape[2])).movedim(3, 1).flatten(0, 1)
 
@@ -61,7 +61,7 @@ def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
         x, y = x * gain, y * gain
     flat = x.std((2, 3), keepdim=True).amax(1, keepdim=True) < 0.15 * LEVEL  # which would have no unit
     x, y = (with_channels(each, 3) for each in (x + flat * (LEVEL / 4) * torch.randn_like(x), y))
-    levels, detail = measure_levels(_patches(x), count)
+    levels, detail = measure_levels(_split_patches(x), count)
     x, y, level = levels.normalise(x), levels.normalise(y), LEVEL / levels.unit
     power = F.avg_pool2d((x - y).square().mean(1, keepdim=True), 2) * pairs.own_share
     whole = power.mean((2, 3), keepdim=True)
@@ -73,14 +73,14 @@ def _for_estimator(pairs: Pairs, deep: bool) -> Samples:
     maps = {
         "x": x,
         "y": y,
-        "weight": ((blurred(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).rsqrt(),
-        "log sigma": logarithm(blurred(power, 2).clamp(min=0)),
+        "weight": ((blur(power, 5).clamp(min=0) + 0.05 * whole + floor) * (whole + floor)).rsqrt(),
+        "log sigma": logarithm(blur(power, 2).clamp(min=0)),
     }
-    samples = {name: _patches(values) for name, values in maps.items()}
+    samples = {name: _split_patches(values) for name, values in maps.items()}
     samples["brightness"] = levels.repeat(count).brightness(samples["x"])
     samples["log whole"] = repeat_rows(logarithm(whole), count)
     samples["noisy"] = repeat_rows(whole > 0, count)
-    samples["told"] = repeat_rows((_is_white(x - y) & sometimes(x, _TOLD)).to(x.dtype), count)
+    samples["known sigma"] = repeat_rows((_is_white(x - y) & sometimes(x, _KNOWN_SIGMA)).to(x.dtype), count)
     return {name: values.unflatten(0, (-1, count)) for name, values in samples.items()} | {"detail": detail}
 
 
@@ -99,7 +99,7 @@ def _errors(
 def _harm(change: Tensor) -> Tensor:
     """Return the loss for changing a clean picture by so many times the least change that can be seen.
 
-    Noise cannot always be told from texture. In doubt, what is faint should go and what is strong should stay.
+    Noise cannot always be known_sigma from texture. In doubt, what is faint should go and what is strong should stay.
     """
     return 0.25 * change + 3 * (change - 1).relu()
 
@@ -115,16 +115,16 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
     features = estimator.encode(batch["x"], batch["brightness"])
     log_sigma, summary = estimator.decode(features, batch["brightness"], weights=weights)
     values = estimator.conditions(summary)
-    told, side = batch["told"], batch["x"].shape[2]
-    conditions = conditions_of(
-        log_sigma.lerp(batch["log whole"].expand_as(log_sigma), told),
-        values * (1 - told[:, :, 0, 0]),
+    known_sigma, side = batch["known sigma"], batch["x"].shape[2]
+    conditions = make_conditions(
+        log_sigma.lerp(batch["log whole"].expand_as(log_sigma), known_sigma),
+        values * (1 - known_sigma[:, :, 0, 0]),
         stack.architecture,
     )
-    top, left = MULTIPLE * torch.randint((side - crop) // MULTIPLE + 1, (2,), device=told.device)
+    top, left = MULTIPLE * torch.randint((side - crop) // MULTIPLE + 1, (2,), device=known_sigma.device)
 
     def cut(images: Tensor, scale: int) -> Tensor:
-        span = torch.arange(crop // scale, device=told.device)
+        span = torch.arange(crop // scale, device=known_sigma.device)
         return images.index_select(2, span + top // scale).index_select(3, span + left // scale)
 
     # Beside a slope or an organ's edge, the noise lies below the bits that TF32 keeps.
@@ -139,6 +139,8 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
 
 @dataclass(kw_only=True)
 class Refine(Stage):
+    """Trains the whole stack to map the degraded side of each pair to the clean one."""
+
     run: Run
     pairs: Callable[[int], Pairs]  # So many patches, some of which may lie side by side as one picture.
     images: Corpus  # of the size of the pairs
@@ -148,7 +150,10 @@ class Refine(Stage):
 
     @torch.no_grad()
     def begin(self) -> None:
-        """The same map with equal step sizes, or a critic with a short step would hardly learn."""
+        """Give all steps one size, and scale the critics to make up for it.
+
+        One with a short step would hardly learn.
+        """
         stack = self.run.stack
         for index, size in enumerate(stack.step_sizes):
             for name, parameter in stack.critic(index).named_parameters():
@@ -157,6 +162,7 @@ class Refine(Stage):
             stack.step_sizes[index] = _REFINED_STEP
 
     def learner(self) -> Learner:
+        """Set up the pool of pairs, and return the learner of the error on them."""
         run, settings, stack = self.run, self.run.settings, self.run.stack
         crop, estimates = (settings.crop_size, settings.crop_size), stack.helper("estimator") is not None
         count, chunks = run.pool_size(self.share, self.iterations, crop, self.images, most=8)
@@ -168,7 +174,7 @@ class Refine(Stage):
 
         def loss() -> Tensor:
             if not estimates:
-                batch = crops(self._pool.samples, settings.batch_size, crop)
+                batch = random_crops(self._pool.samples, settings.batch_size, crop)
                 return _errors(stack, batch["x"], batch["y"], None, 1, 1e-4).mean()
             pictures, patches = self._pool.samples["detail"].shape
             rows = torch.randint(pictures, (math.ceil(settings.batch_size / patches),), device=run.device)
@@ -184,16 +190,20 @@ class Refine(Stage):
         return Learner(loss, Optimiser(stack, (0.9, 0.99), settings.method.muon, clip=0.5 if estimates else 0.1))
 
     def refresh(self, iteration: int) -> None:
+        """Renew the pool of pairs, and lower the weight of the true noise map in the loss."""
         self._pool.advance(iteration // self._period)
         self._teaching.fill_(max(0.5 * (1 - iteration / _TEACHING) * self.teaches, 0.06))
 
     def observe(self, iterations: int, done: float) -> None:
+        """Let the selection of weights follow the run."""
         if self._selection:
             self._selection.update(iterations, done)
 
     def finish(self, losses: Tensor) -> None:
+        """Keep the selected weights, if there is a selection."""
         if self._selection:
             self._selection.finish()
 
     def abandon(self) -> None:
+        """Put back the weights that the stage started with."""
         self.run.stack.load_state_dict(self._before)

@@ -1,4 +1,4 @@
-"""The end of a run: comparing the result with the bundle that it started from, and keeping the better."""
+"""Reviewing a finished run: whether its result is better than what it started from, and so is kept."""
 
 import copy
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from torch import Tensor
 
 from ttc_tools.errors import TtcError
 from ttc_tools.tasks.denoise.adaptation.sure import errors_on_pairs, errors_on_source, has_flat_parts
-from ttc_tools.tasks.denoise.patches import denoised
+from ttc_tools.tasks.denoise.patches import denoise_patches
 from ttc_tools.tasks.denoise.training import data
-from ttc_tools.tasks.denoise.training.checks import Trial, check_keeps_detail, sheet
-from ttc_tools.tasks.denoise.training.pairs import Degraded, Learned, Pairs, real_pairs
+from ttc_tools.tasks.denoise.training.checks import Comparison, check_keeps_detail, comparison_sheet
+from ttc_tools.tasks.denoise.training.pairs import Pairs, SourcePairs, SyntheticPairs, split_views
 from ttc_tools.tasks.recipe import Recipe
 from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
@@ -23,42 +23,53 @@ _DOUBT = 0.4  # dB
 Rivals = dict[str, Stack | None]
 
 
-def _spread(patches: Tensor, pixels: int) -> Tensor:
+def _subsample(patches: Tensor, pixels: int) -> Tensor:
     count = max(pixels // patches[0, 0].numel(), 6)
     return patches[:: max(len(patches) // count, 1)][:count]
 
 
-def _between(start: Stack, end: Stack) -> Stack:
-    """Weights part of the way there keep most of a gain, and little of the harm of a wrong lesson."""
+def _blend_weights(start: Stack, end: Stack) -> Stack:
+    """Return a stack with weights part of the way from `start` to `end`.
+
+    Such weights keep most of a gain, and little of the harm of anything that was wrongly learned.
+    """
     blend, ends = copy.deepcopy(end), end.state_dict()
     blend.load_state_dict({name: value.lerp(ends[name], _BLENDED) for name, value in start.state_dict().items()})
     return blend
 
 
-def _on_pairs(evidence: str, rivals: Rivals, pairs: Pairs, slack: float = 0) -> Trial:
-    return Trial(evidence, dict(zip(rivals, errors_on_pairs([*rivals.values()], pairs), strict=True)), slack)
+def _compare_on_pairs(evidence: str, rivals: Rivals, pairs: Pairs, slack: float = 0) -> Comparison:
+    return Comparison(evidence, dict(zip(rivals, errors_on_pairs([*rivals.values()], pairs), strict=True)), slack)
 
 
-def _trials(recipe: Recipe, lessons: Degraded | Learned, rivals: Rivals, pixels: int) -> tuple[list[Trial], Tensor]:
-    """And inputs to show."""
-    if isinstance(lessons, Degraded):
+def _compare(
+    recipe: Recipe, maker: SyntheticPairs | SourcePairs, rivals: Rivals, pixels: int
+) -> tuple[list[Comparison], Tensor]:
+    """Compare the rivals on the best evidence that the run has. Return the comparisons, and inputs to show."""
+    if isinstance(maker, SyntheticPairs):
         # The target's own kind of picture cannot show that the target teaches nothing.
-        sides = lessons.target.held_out, data.reference(recipe, lessons.target.patches.shape[1]).patches
-        own, others = (Pairs(*lessons.degradation(_spread(patches, pixels))) for patches in sides)
-        trials = [_on_pairs("Held-out images", rivals, own), _on_pairs("Other photos", rivals, others, _SPECIALISING)]
-        return trials, own.x
-    if lessons.real:
-        pairs = real_pairs(_spread(lessons.real.held_out, pixels))
-        return [_on_pairs("Held-out pairs", rivals, pairs)], pairs.x
-    source = _spread(lessons.source.patches, pixels)
+        sides = maker.target.held_out, data.load_reference(recipe, maker.target.patches.shape[1]).patches
+        own, others = (Pairs(*maker.degradation(_subsample(patches, pixels))) for patches in sides)
+        comparisons = [
+            _compare_on_pairs("Held-out images", rivals, own),
+            _compare_on_pairs("Other photos", rivals, others, _SPECIALISING),
+        ]
+        return comparisons, own.x
+    if maker.real:
+        pairs = split_views(_subsample(maker.real.held_out, pixels))
+        return [_compare_on_pairs("Held-out pairs", rivals, pairs)], pairs.x
+    source = _subsample(maker.source.patches, pixels)
     errors = errors_on_source([*rivals.values()], source)
-    return [Trial("Source images, estimated", dict(zip(rivals, errors, strict=True)))], source
+    return [Comparison("Source images, estimated", dict(zip(rivals, errors, strict=True)))], source
 
 
 def review_denoiser(
-    recipe: Recipe, run: Run, lessons: Degraded | Learned, guide: Callable[[], Stack], pixels: int
+    recipe: Recipe, run: Run, maker: SyntheticPairs | SourcePairs, guide: Callable[[], Stack], pixels: int
 ) -> None:
-    """About so many `pixels` are looked at. Raises TtcError if a stack that started from nothing does harm."""
+    """Compare a run's result with its rivals on about so many `pixels`, and go back to the start if that is better.
+
+    Raises TtcError if a stack that started from nothing does harm.
+    """
     result, note = copy.deepcopy(run.stack), run.observer.note
     rivals: Rivals = {_INPUT: None}
     if recipe.base:
@@ -68,41 +79,41 @@ def review_denoiser(
     rivals[_RESULT] = result
     # A run on noise:any has already chosen its weights, on far more pictures than are looked at here.
     if recipe.base and result.step_sizes == recipe.base.stack.step_sizes and "candidates" not in run.found:
-        rivals[_BLEND] = _between(recipe.base.stack, result)
-    estimated = isinstance(lessons, Learned) and not lessons.real
-    trials, inputs = _trials(recipe, lessons, rivals, pixels)
+        rivals[_BLEND] = _blend_weights(recipe.base.stack, result)
+    estimated = isinstance(maker, SourcePairs) and not maker.real
+    comparisons, inputs = _compare(recipe, maker, rivals, pixels)
     if blend := rivals.pop(_BLEND, None):
         # An estimate from the source alone is rough, so it must be well in favour of the bolder one.
-        bold = trials[0].decibels(_RESULT) > trials[0].decibels(_BLEND) + _DOUBT * estimated
-        for trial in trials:
-            error = trial.errors.pop(_BLEND)
-            trial.errors[_RESULT] = trial.errors[_RESULT] if bold else error
+        bold = comparisons[0].decibels(_RESULT) > comparisons[0].decibels(_BLEND) + _DOUBT * estimated
+        for comparison in comparisons:
+            error = comparison.errors.pop(_BLEND)
+            comparison.errors[_RESULT] = comparison.errors[_RESULT] if bold else error
         rivals[_RESULT] = result if bold else blend
         run.stack.load_state_dict((result if bold else blend).state_dict())
-    source = _spread(inputs, 12 * inputs[0, 0].numel())[..., :128, :128]
-    rows = [source if stack is None else denoised(stack, source) for stack in rivals.values()]
-    run.observer.comparison(sheet(rows), [*rivals])
-    for trial in trials:
-        note(str(trial))
+    source = _subsample(inputs, 12 * inputs[0, 0].numel())[..., :128, :128]
+    rows = [source if stack is None else denoise_patches(stack, source) for stack in rivals.values()]
+    run.observer.comparison(comparison_sheet(rows), [*rivals])
+    for comparison in comparisons:
+        note(str(comparison))
 
     def beats(rival: str) -> bool:
-        return all(trial.beats(_RESULT, rival) for trial in trials)
+        return all(comparison.beats(_RESULT, rival) for comparison in comparisons)
 
     if recipe.base and estimated and not has_flat_parts(source, rows[-1]):
         note("The starting bundle is kept. The source has no part flat enough to tell its noise from its texture.")
         recipe.revert(run)
     elif recipe.base and not beats(_START):
-        narrow = len(trials) > 1 and trials[0].beats(_RESULT, _START)
+        narrow = len(comparisons) > 1 and comparisons[0].beats(_RESULT, _START)
         reason = "The target's pictures are too plain to learn from" if narrow else "Training did not improve on it"
         note(f"The starting bundle is kept. {reason}.")
         recipe.revert(run)
-    elif recipe.base and estimated and trials[0].decibels(_RESULT) < trials[0].decibels(_START) + _DOUBT:
+    elif recipe.base and estimated and comparisons[0].decibels(_RESULT) < comparisons[0].decibels(_START) + _DOUBT:
         note(f"The starting bundle is kept. An estimated gain of under {_DOUBT} dB is as often a loss.")
         recipe.revert(run)
     elif not recipe.base:
-        if not trials[0].beats(_RESULT, _INPUT):
+        if not comparisons[0].beats(_RESULT, _INPUT):
             raise TtcError("the result makes images worse; try more --minutes")
-        if isinstance(lessons, Learned):
+        if isinstance(maker, SourcePairs):
             check_keeps_detail(rows[0], rows[-1])
         if _BUILT_IN in rivals and not beats(_BUILT_IN):
             note("The built-in bundle is better on these images. Training adapts it, unless given --from scratch.")

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.patches import denoised
+from ttc_tools.tasks.denoise.patches import denoise_patches
 from ttc_tools.tasks.denoise.training.degradations import LEVEL
 from ttc_tools.tasks.denoise.training.pairs import Pairs
 from ttc_tools.training.run import Run
@@ -18,7 +18,7 @@ _WORST_WEIGHT = 2  # A decibel in the worst kind counts for this many in the mea
 
 def _decibels(stack: Stack | None, pairs: Pairs) -> float:
     """Return the mean PSNR, but for a constant. Errors below half of an 8-bit level all count alike."""
-    result = pairs.x if stack is None else denoised(stack, pairs.x)
+    result = pairs.x if stack is None else denoise_patches(stack, pairs.x)
     return -10 * ((result - pairs.y).square().mean((1, 2, 3)) + (LEVEL / 2) ** 2).log10().mean().item()
 
 

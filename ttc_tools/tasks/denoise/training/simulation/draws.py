@@ -7,26 +7,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.filters import mirrored
+from ttc_tools.ops.filters import pad_reflect
 
 Amount = Tensor | float  # one number, or one for each image
 _MARGIN = 16
 
 
 def uniform(like: Tensor, low: float, high: float) -> Tensor:
+    """Draw a number from `low` to `high` for each image of the NCHW batch `like`, as (N, 1, 1, 1)."""
     return torch.empty(len(like), 1, 1, 1, device=like.device).uniform_(low, high)
 
 
 def log_uniform(like: Tensor, low: float, high: float) -> Tensor:
+    """Draw a number for each image whose logarithm is uniform, from `low` to `high`."""
     return uniform(like, math.log(low), math.log(high)).exp()
 
 
 def sometimes(like: Tensor, chance: float) -> Tensor:
+    """Draw a truth value for each image, which is true with this chance."""
     return uniform(like, 0, 1) < chance
 
 
 def either(chance: float, value: Tensor, otherwise: Amount) -> Tensor:
-    """`value` for that share of the images."""
+    """Return `value` for each image with this chance, and else `otherwise`."""
     return torch.where(sometimes(value, chance), value, otherwise)
 
 
@@ -37,21 +40,23 @@ def on_some(chance: float, change: Callable[[Tensor], Tensor], x: Tensor) -> Ten
     return x.index_copy(0, rows, change(x[rows]).expand(-1, *x.shape[1:]))
 
 
-def pick(low: float, high: float) -> float:
-    """One number for the whole batch."""
+def uniform_scalar(low: float, high: float) -> float:
+    """Draw one number from `low` to `high` for a whole batch."""
     return low + (high - low) * torch.rand(()).item()
 
 
-def grey(x: Tensor) -> Tensor:
+def to_grey(x: Tensor) -> Tensor:
+    """Return the mean of the channels of NCHW images, as one channel."""
     return x.mean(1, keepdim=True)
 
 
 def unit_power(x: Tensor) -> Tensor:
+    """Scale each image to a root mean square of 1."""
     return x / x.square().mean((1, 2, 3), keepdim=True).sqrt().clamp(min=1e-9)
 
 
-def mixed(matrix: Tensor, x: Tensor) -> Tensor:
-    """Each pixel's channels times a 3×3 matrix, or one for each image."""
+def mix_channels(matrix: Tensor, x: Tensor) -> Tensor:
+    """Multiply each pixel's channels by a 3×3 matrix, or by one for each image."""
     return (matrix.to(x.device)[..., None, None] * x[:, None]).sum(2)
 
 
@@ -61,33 +66,35 @@ def frequencies(like: Tensor) -> tuple[Tensor, Tensor]:
     return rows[:, None], torch.fft.rfftfreq(like.shape[3], device=like.device)
 
 
-def gaussian(like: Tensor, down: Amount, across: Amount | None = None) -> Tensor:
-    """The frequency response of a blur of these deviations."""
+def gaussian_response(like: Tensor, down: Amount, across: Amount | None = None) -> Tensor:
+    """Return the frequency response of a Gaussian blur whose deviations are so many pixels, down and across."""
     rows, columns = frequencies(like)
     return (-2 * math.pi**2 * ((rows * down) ** 2 + (columns * (down if across is None else across)) ** 2)).exp()
 
 
-def filtered(x: Tensor, response: Tensor) -> Tensor:
-    """The image wraps round, which suits noise."""
+def fourier_filter(x: Tensor, response: Tensor) -> Tensor:
+    """Multiply the images' real Fourier transforms by a `response`. They wrap round, which suits noise."""
     return torch.fft.irfft2(torch.fft.rfft2(x) * response, x.shape[2:])
 
 
-def framed(x: Tensor) -> Tensor:
-    """With a margin that keeps a picture's far sides from meeting."""
-    return mirrored(x, *[_MARGIN] * 4)
+def add_margin(x: Tensor) -> Tensor:
+    """Add a mirrored margin, so that a picture's far sides do not meet in a Fourier transform."""
+    return pad_reflect(x, *[_MARGIN] * 4)
 
 
-def unframed(x: Tensor) -> Tensor:
+def remove_margin(x: Tensor) -> Tensor:
+    """Cut off the margin that `add_margin` added."""
     return x[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
-def blurred(x: Tensor, deviation: Amount) -> Tensor:
-    x = framed(x)
-    return unframed(filtered(x, gaussian(x, deviation)))
+def blur(x: Tensor, deviation: Amount) -> Tensor:
+    """Blur NCHW images by a Gaussian whose deviation, in pixels, may differ from image to image."""
+    x = add_margin(x)
+    return remove_margin(fourier_filter(x, gaussian_response(x, deviation)))
 
 
 def smooth_field(like: Tensor, knots: int) -> Tensor:
-    """Random values of about unit deviation that change so many times across a square of the image's area."""
+    """Draw random values of about unit deviation that change `knots` times across a square of the image's area."""
     stretch = math.sqrt(like.shape[3] / like.shape[2])
     size = (max(round((knots - 1) * each), 1) + 1 for each in (1 / stretch, stretch))
     values = torch.randn(len(like), 1, *size, device=like.device)
@@ -97,7 +104,9 @@ def smooth_field(like: Tensor, knots: int) -> Tensor:
 def smooth_noise(like: Tensor, finest: float, coarsest: float) -> Tensor:
     """Return noise of unit power, blurred by between so many pixels."""
     size = log_uniform(like, finest, coarsest)
-    return unit_power(filtered(torch.randn_like(like), gaussian(like, size, size * log_uniform(like, 0.6, 1.6))))
+    return unit_power(
+        fourier_filter(torch.randn_like(like), gaussian_response(like, size, size * log_uniform(like, 0.6, 1.6)))
+    )
 
 
 def sparse_points(like: Tensor, density: Tensor, spread: float) -> Tensor:
@@ -117,8 +126,8 @@ def sample_at(x: Tensor, down: Tensor, across: Tensor, mode: str = "bicubic") ->
     return F.grid_sample(x, grid, mode, "reflection", align_corners=False)
 
 
-def zoomed(x: Tensor, zoom: Tensor) -> Tensor:
-    """The middle of each image, enlarged."""
+def zoom_in(x: Tensor, zoom: Tensor) -> Tensor:
+    """Enlarge the middle of each image by its own factor, to fill the same frame."""
     if not len(rows := (zoom != 1).flatten().nonzero()[:, 0]):
         return x
     matrices = torch.eye(2, 3, device=x.device) / zoom[rows, 0]

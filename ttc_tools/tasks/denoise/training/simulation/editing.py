@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.training.simulation.draws import (
-    blurred,
+    blur,
     coordinates,
     either,
     log_uniform,
@@ -14,7 +14,7 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
     sometimes,
     uniform,
 )
-from ttc_tools.tasks.denoise.training.simulation.files import Pair, compressed, saved
+from ttc_tools.tasks.denoise.training.simulation.files import Pair, compress_jpeg, round_to_8_bits
 
 # Here the two sides of each pair are one tensor of six channels, the noisy ones first.
 
@@ -27,12 +27,12 @@ def _noise_level(both: Tensor) -> Tensor:
     return (both[:, :3] - both[:, 3:]).std((1, 2, 3), keepdim=True).clamp(min=1 / 255)
 
 
-def _saved_again(before: Tensor, after: Tensor) -> Tensor:
+def _save_again(before: Tensor, after: Tensor) -> Tensor:
     """Round most of the pictures that fitted 8 bits to that again. A clean picture stays equal to its target."""
     is_clean = (before[:, :3] == before[:, 3:]).flatten(1).all(1)[:, None, None, None]
-    target = torch.where(is_clean, saved(after[:, 3:]), after[:, 3:].clamp(0, 1))
+    target = torch.where(is_clean, round_to_8_bits(after[:, 3:]), after[:, 3:].clamp(0, 1))
     return torch.where(
-        _is_in_range(before) & sometimes(before, 0.7), torch.cat([saved(after[:, :3]), target], 1), after
+        _is_in_range(before) & sometimes(before, 0.7), torch.cat([round_to_8_bits(after[:, :3]), target], 1), after
     )
 
 
@@ -44,11 +44,11 @@ def _resample(both: Tensor) -> Tensor:
     across = (columns * angle.cos() - rows * angle.sin()) / zoom + uniform(both, 0, 1)
     down = (columns * angle.sin() + rows * angle.cos()) / zoom + uniform(both, 0, 1)
     linear, cubic = (sample_at(both, down, across, mode) for mode in ("bilinear", "bicubic"))
-    return _saved_again(both, either(0.6, linear, cubic))
+    return _save_again(both, either(0.6, linear, cubic))
 
 
 def _sharpen(both: Tensor) -> Tensor:
-    return _saved_again(both, both + uniform(both, 0.3, 1.5) * (both - blurred(both, uniform(both, 0.7, 2))))
+    return _save_again(both, both + uniform(both, 0.3, 1.5) * (both - blur(both, uniform(both, 0.7, 2))))
 
 
 def _part(like: Tensor) -> Tensor:
@@ -62,7 +62,7 @@ def _blank(both: Tensor) -> Tensor:
     """Add borders and blown areas, which say nothing about the noise elsewhere."""
     both = torch.where(_part(both), either(0.5, uniform(both, 0, 2).clamp(max=1), 0), both)
     chosen = _is_in_range(both) & sometimes(both, 0.4)
-    return torch.cat(compressed(both.chunk(2, 1), chosen, (80, 98)), 1)
+    return torch.cat(compress_jpeg(both.chunk(2, 1), chosen, (80, 98)), 1)
 
 
 def _tilt(both: Tensor) -> Tensor:
@@ -70,7 +70,7 @@ def _tilt(both: Tensor) -> Tensor:
     rows, columns = coordinates(both)
     slope = rows * uniform(both, -1, 1) + columns * uniform(both, -1, 1)
     slope = (slope + either(0.5, uniform(both, 0, 25), 0) * smooth_field(both, 3)) * log_uniform(both, 0.15, 6)
-    step = blurred(_part(both).float(), log_uniform(both, 0.8, 3)) * log_uniform(both, 30, 3000)
+    step = blur(_part(both).float(), log_uniform(both, 0.8, 3)) * log_uniform(both, 30, 3000)
     return both + either(0.7, slope, step) * _noise_level(both)
 
 

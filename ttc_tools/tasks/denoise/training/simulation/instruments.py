@@ -7,23 +7,23 @@ from torch import Tensor
 
 from ttc_tools.tasks.denoise.training.simulation import patterns, scenes
 from ttc_tools.tasks.denoise.training.simulation.draws import (
-    blurred,
+    blur,
     coordinates,
     either,
-    filtered,
+    fourier_filter,
     frequencies,
-    gaussian,
-    grey,
+    gaussian_response,
     log_uniform,
     on_some,
     smooth_field,
     smooth_noise,
     sometimes,
     sparse_points,
+    to_grey,
     uniform,
     unit_power,
 )
-from ttc_tools.tasks.denoise.training.simulation.files import Pair, saved
+from ttc_tools.tasks.denoise.training.simulation.files import Pair, round_to_8_bits
 
 _QUANTILES = 16  # The mean of clipped speckle is worked out from so many parts of its distribution.
 
@@ -31,7 +31,7 @@ _QUANTILES = 16  # The mean of clipped speckle is worked out from so many parts 
 def _stars(like: Tensor) -> Tensor:
     """Draw blurred points of very different heights on a faint nebula."""
     width = log_uniform(like, 0.7, 2.5)
-    points = blurred(sparse_points(like, log_uniform(like, 3e-4, 1e-2), 1.2), width).clamp(min=0) * width**2
+    points = blur(sparse_points(like, log_uniform(like, 3e-4, 1e-2), 1.2), width).clamp(min=0) * width**2
     sky = smooth_noise(like, 5, 25) * either(0.6, log_uniform(like, 0.003, 0.1), 0)
     return points * log_uniform(like, 0.5, 6) + sky + 0.15
 
@@ -49,9 +49,9 @@ def _layers(like: Tensor) -> Tensor:
 
 def _specimens(photos: Tensor) -> Tensor:
     """Turn photos into grey scenes of any of these kinds: stars, cells, or the photo itself, sharp or soft."""
-    x = grey(on_some(0.12, patterns.with_texture, photos))
-    x = on_some(0.5, lambda some: blurred(some, uniform(some, 0.4, 1.5)), x)
-    return on_some(0.25, _stars, on_some(0.3, scenes.cells, x))
+    x = to_grey(on_some(0.12, patterns.add_texture, photos))
+    x = on_some(0.5, lambda some: blur(some, uniform(some, 0.4, 1.5)), x)
+    return on_some(0.25, _stars, on_some(0.3, scenes.fluorescence, x))
 
 
 def _coloured_noise(like: Tensor, width: Tensor, length: Tensor, ramp: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ def _coloured_noise(like: Tensor, width: Tensor, length: Tensor, ramp: Tensor) -
     # A sensor that drifts evenly smears its pattern by a box, and anything else by a bell.
     smear = either(0.3, (along * (length - width) * 12**0.5).sinc(), _bell(along * (length - width)))
     response = smear * _bell(along * width) * _bell(across * width) * (rows**2 + columns**2 + 1e-4) ** (ramp / 2)
-    return unit_power(filtered(torch.randn_like(like), response))
+    return unit_power(fourier_filter(torch.randn_like(like), response))
 
 
 def _bell(cycles: Tensor) -> Tensor:
@@ -97,15 +97,15 @@ def faint_specimens(photos: Tensor) -> Pair:
 
     So little can be told of their outlines that the right result is soft.
     """
-    x = grey(photos)
+    x = to_grey(photos)
     bodies = ((smooth_noise(x, 5, 20) - uniform(x, 0.3, 1.5)) * log_uniform(x, 2, 10)).sigmoid()
     x = either(0.7, bodies * (1 + uniform(x, 0.2, 0.8) * smooth_noise(x, 1.5, 5)), _specimens(photos))
     radius = torch.hypot(*frequencies(x))
     # Defocus turns some frequencies' contrast round, which draws a halo about each particle.
     transfer = either(0.6, (log_uniform(x, 50, 3000) * radius**2 + uniform(x, 0.07, 0.5)).sin(), 1)
-    x = filtered(x - x.mean((2, 3), keepdim=True), transfer * gaussian(x, uniform(x, 0.6, 2)))
+    x = fourier_filter(x - x.mean((2, 3), keepdim=True), transfer * gaussian_response(x, uniform(x, 0.6, 2)))
     clean = 0.5 + 0.12 * unit_power(x) * log_uniform(x, 0.08, 0.7) * uniform(x, -1, 1).sign()
-    noise = filtered(torch.randn_like(x), gaussian(x, either(0.5, uniform(x, 0.1, 0.45), 0)))
+    noise = fourier_filter(torch.randn_like(x), gaussian_response(x, either(0.5, uniform(x, 0.1, 0.45), 0)))
     return clean + 0.12 * unit_power(noise), clean
 
 
@@ -114,7 +114,9 @@ def stripes(photos: Tensor) -> Pair:
     is_grey = sometimes(photos, 0.65)
     x = torch.where(is_grey, _specimens(photos), photos)
     run, width = either(0.25, log_uniform(x, 20, 80), 1e4).where(is_grey, 1e4), either(0.3, uniform(x, 0.4, 1.3), 0)
-    lines = filtered(torch.randn_like(x), either(0.55, gaussian(x, run, width), gaussian(x, width, run)))
+    lines = fourier_filter(
+        torch.randn_like(x), either(0.55, gaussian_response(x, run, width), gaussian_response(x, width, run))
+    )
     lines = unit_power(torch.where(is_grey | sometimes(x, 0.6), lines[:, :1], lines))
     lines = lines * either(0.25, (x.clamp(min=0) + 0.05) / 0.5, 1)  # Gains differ, and not offsets.
     white = torch.randn_like(x)
@@ -127,9 +129,9 @@ def _organs(photos: Tensor) -> tuple[Tensor, Tensor]:
 
     The second result is the strength of the noise, which differs from organ to organ.
     """
-    x = grey(photos)
+    x = to_grey(photos)
     x = x - x.mean((2, 3), keepdim=True)
-    detail = blurred(x, log_uniform(x, 1, 3)) * log_uniform(x, 2, 30) + log_uniform(x, 0.1, 2) * smooth_noise(x, 2, 8)
+    detail = blur(x, log_uniform(x, 1, 3)) * log_uniform(x, 2, 30) + log_uniform(x, 0.1, 2) * smooth_noise(x, 2, 8)
     levels, strength = torch.zeros_like(x), torch.ones_like(x)
     for knots, height in ((3, log_uniform(x, 100, 800)), (4, log_uniform(x, 30, 800)), (6, log_uniform(x, 3, 100))):
         field = smooth_field(x, knots) - uniform(x, -0.2, 1.2) + log_uniform(x, 0.003, 0.05) * smooth_noise(x, 3, 8)
@@ -139,7 +141,7 @@ def _organs(photos: Tensor) -> tuple[Tensor, Tensor]:
         levels += inside * height * marrow * uniform(x, -1, 1).sign()
         strength = strength * log_uniform(x, 0.45, 1.6) ** inside
         detail = detail * either(0.5, log_uniform(x, 0.1, 2), 1) ** inside
-    scattered = either(0.5, log_uniform(x, 0.01, 0.1), 0) * blurred(levels, uniform(x, 3, 8))
+    scattered = either(0.5, log_uniform(x, 0.01, 0.1), 0) * blur(levels, uniform(x, 3, 8))
     return levels + scattered + detail, strength
 
 
@@ -152,11 +154,11 @@ def tomography(photos: Tensor) -> Pair:
     sigma, width, ramp = log_uniform(scene, 1.3, 15), uniform(scene, 0.3, 1.1), uniform(scene, -0.1, 0.6)
     # The reconstruction's filter cuts off the highest frequencies.
     band = (-((torch.hypot(*frequencies(scene)) / uniform(scene, 0.25, 0.6)) ** 6)).exp()
-    clean = blurred(scene, uniform(scene, 0.6, 1.5)) * sigma
+    clean = blur(scene, uniform(scene, 0.6, 1.5)) * sigma
     lengths = width, width + log_uniform(scene, 0.3, 4), width + log_uniform(scene, 0.3, 4)
     kinds = torch.cat([_coloured_noise(scene, width, length, ramp) for length in lengths], 1)
     shares = torch.cat([2.5 * smooth_field(scene, 4) + lead for lead in (uniform(scene, -1, 4), 0, 0)], 1).softmax(1)
-    noise = unit_power(filtered((kinds * shares.sqrt()).sum(1, keepdim=True), band)) * strength
+    noise = unit_power(fourier_filter((kinds * shares.sqrt()).sum(1, keepdim=True), band)) * strength
     noisy = ((noise + uniform(scene, 0, 0.25) * torch.randn_like(noise)) * sigma + clean).round()
     outside = (smooth_field(scene, 3) > uniform(scene, 0, 1.2)) & sometimes(scene, 0.5)
     fill = clean.amin((2, 3), keepdim=True) - sigma * log_uniform(scene, 10, 1500)
@@ -170,11 +172,11 @@ def speckle(photos: Tensor) -> Pair:
     light = (x * log_uniform(x, 1.5, 7)).exp()
     looks, power = either(0.5, uniform(x, 1, 5).floor(), 1), either(0.6, log_uniform(x, 0.05, 0.5), 1)
     light = torch.where(power == 1, x + 0.03, light)
-    blur = gaussian(x, *(either(0.7, log_uniform(x, 0.25, 1.4), 0) for _ in range(2)))
+    response = gaussian_response(x, *(either(0.7, log_uniform(x, 0.25, 1.4), 0) for _ in range(2)))
     echo, hiss = torch.randn(2, len(x), 8, *x.shape[2:], device=x.device)  # Each look has a real and an imaginary part.
     # The detector's own noise is white, and outweighs the echo's coarser grains where there is little light.
     floor = either(0.6, light.amin((2, 3), keepdim=True) / light, 0)
-    waves = unit_power(filtered(echo, blur)) * (1 - floor).sqrt() + hiss * floor.sqrt()
+    waves = unit_power(fourier_filter(echo, response)) * (1 - floor).sqrt() + hiss * floor.sqrt()
     grains = (waves.square() * (torch.arange(8, device=x.device)[:, None, None] < 2 * looks)).sum(1, keepdim=True)
     light, grains = light**power, (grains / grains.mean((2, 3), keepdim=True)) ** power
     noisy = light * grains
@@ -182,4 +184,4 @@ def speckle(photos: Tensor) -> Pair:
     black = ranked.gather(1, (either(0.5, uniform(x, 0, 0.25), 0) * ranked.shape[1]).long())
     span = (ranked[:, -ranked.shape[1] // 300, None] - black) * log_uniform(x, 0.9, 2)
     parts = grains.flatten(1).sort(1)[0].unflatten(1, (_QUANTILES, -1)).mean(2)[..., None, None]
-    return saved((noisy - black) / span), ((light * parts - black) / span).clamp(0, 1).mean(1, keepdim=True)
+    return round_to_8_bits((noisy - black) / span), ((light * parts - black) / span).clamp(0, 1).mean(1, keepdim=True)

@@ -17,7 +17,7 @@ Simulation = Callable[[Tensor], Pair]
 
 def _on_photos(simulate: Simulation, photos: Tensor) -> Pair:
     """Replace a few of the photos by textures and text first, so that these outlast the fault too."""
-    photos = on_some(0.08, patterns.with_texture, on_some(0.06, scenes.recede, photos))
+    photos = on_some(0.08, patterns.add_texture, on_some(0.06, scenes.recede, photos))
     photos = on_some(0.1, scenes.colour_cast, photos)
     return simulate(scenes.pages(on_some(0.015, patterns.lattices, photos), 0.012))
 

@@ -6,18 +6,18 @@ import torch
 from torch import Tensor
 
 from ttc_tools.tasks.denoise.training.simulation.draws import (
-    blurred,
+    blur,
     coordinates,
     either,
-    filtered,
-    gaussian,
-    grey,
+    fourier_filter,
+    gaussian_response,
     log_uniform,
     sample_at,
     smooth_field,
     smooth_noise,
     sometimes,
     sparse_points,
+    to_grey,
     uniform,
     unit_power,
 )
@@ -25,7 +25,7 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
 
 def lattices(photos: Tensor) -> Tensor:
     """Draw weaves, halftone screens, gratings and crystals: up to three waves, a little bent, in each photo's light."""
-    light, (rows, columns) = grey(photos), coordinates(photos)
+    light, (rows, columns) = to_grey(photos), coordinates(photos)
     period, angle = log_uniform(light, 2.4, 20), either(0.7, uniform(light, 0, math.pi), 0)
     turn, waves = either(0.5, uniform(light, 0.9, 1.2), math.pi / 2), torch.zeros_like(light)
     bend = either(0.6, log_uniform(light, 0.2, 3), 0)
@@ -34,7 +34,7 @@ def lattices(photos: Tensor) -> Tensor:
         waves += either(share, uniform(light, 0.5, 1), 0) * (phase + bend * smooth_field(light, 5)).cos()
         angle, period = angle + turn, period * either(0.3, log_uniform(light, 1, 1.6), 1)
     ground = photos.mean((2, 3), keepdim=True).lerp(photos, either(0.6, uniform(light, 0, 1), 0)) * 0.6 + 0.2
-    waves = (waves + either(0.3, 4 * (grey(ground) - 0.5), 0)) * (steepness := log_uniform(light, 0.1, 4))
+    waves = (waves + either(0.3, 4 * (to_grey(ground) - 0.5), 0)) * (steepness := log_uniform(light, 0.1, 4))
     threads = 1 + either(0.4, uniform(light, 0.1, 0.5), 0) * smooth_noise(light, 1, 6)
     tint = 1 + either(0.3, uniform(light, 0, 0.6), 0) * torch.randn_like(photos[..., :1, :1])
     pattern = log_uniform(light, 0.03, 0.3) * tint * threads * waves.tanh() / steepness.clamp(max=1)
@@ -43,55 +43,59 @@ def lattices(photos: Tensor) -> Tensor:
 
 
 def grit(photos: Tensor) -> Tensor:
-    """Sand, stone or cloth under each photo's light. Unlike noise it is lit from one side, and has one colour."""
-    x = grey(photos)
+    """Draw sand, stone or cloth in each photo's light. Unlike noise it is lit from one side, and has one colour."""
+    x = to_grey(photos)
     size = log_uniform(x, 0.5, 1.6)
-    relief = unit_power(filtered(torch.randn_like(x), gaussian(x, size, size * log_uniform(x, 0.8, 2.2))))
+    relief = unit_power(
+        fourier_filter(torch.randn_like(x), gaussian_response(x, size, size * log_uniform(x, 0.8, 2.2)))
+    )
     relief = relief + uniform(x, 0.3, 2) * smooth_noise(x, 1.5, 5)
     shade = unit_power(relief.roll(1, 2) - relief + uniform(x, -1, 1) * (relief.roll(1, 3) - relief))
-    specks = blurred((torch.rand_like(x) < log_uniform(x, 3e-3, 0.08)) * torch.randn_like(x).abs(), size * 0.7)
+    specks = blur((torch.rand_like(x) < log_uniform(x, 3e-3, 0.08)) * torch.randn_like(x).abs(), size * 0.7)
     texture = unit_power(
         shade + uniform(x, -1.5, 1.5) * unit_power(specks) + uniform(x, 0.1, 0.6) * smooth_noise(x, 1, 4)
     )
     texture = texture * (uniform(x, 0.15, 0.5) * smooth_noise(x, 3, 24)).exp()
-    ground = photos.mean((2, 3), keepdim=True).lerp(blurred(photos, log_uniform(x, 1, 8)), uniform(x, 0.1, 1))
+    ground = photos.mean((2, 3), keepdim=True).lerp(blur(photos, log_uniform(x, 1, 8)), uniform(x, 0.1, 1))
     return (ground * (log_uniform(x, 0.04, 0.3) * texture).exp()).clamp(0, 1)
 
 
 def skin(photos: Tensor) -> Tensor:
     """Cover soft shapes with the faint pores and fine creases of skin, leather or paper, lit from one side."""
-    light = grey(photos)
+    light = to_grey(photos)
     size = log_uniform(light, 0.7, 2.2)
-    pores = unit_power(blurred(sparse_points(light, 0.03 / size**2 * log_uniform(light, 0.2, 2), 0.5), size))
+    pores = unit_power(blur(sparse_points(light, 0.03 / size**2 * log_uniform(light, 0.2, 2), 0.5), size))
     creases = (-(smooth_noise(light, 1.5, 5) / 0.3).square()).exp()
-    relief = -pores - uniform(light, 0, 2) * blurred(creases, size / 2) + smooth_noise(light, 1, 4) / 2
+    relief = -pores - uniform(light, 0, 2) * blur(creases, size / 2) + smooth_noise(light, 1, 4) / 2
     angle = uniform(light, 0, 2 * math.pi)
     slope = angle.sin() * (relief.roll(1, 2) - relief) + angle.cos() * (relief.roll(1, 3) - relief)
     texture = unit_power(unit_power(slope) + uniform(light, 0.2, 1.5) * (relief - relief.mean((2, 3), keepdim=True)))
     texture = texture * (uniform(light, 0.2, 0.7) * smooth_noise(light, 8, 30)).exp()
     tone = uniform(light, 0.3, 0.9) * photos.new_tensor([1, 0.76, 0.64])[:, None, None] ** uniform(light, 0, 1.5)
-    ground = tone.lerp(blurred(photos, log_uniform(light, 3, 8)), uniform(light, 0.05, 0.5))
+    ground = tone.lerp(blur(photos, log_uniform(light, 3, 8)), uniform(light, 0.05, 0.5))
     redness = photos.new_tensor([0.7, 1.1, 1.2])[:, None, None] ** uniform(light, 0, 1)
     return (ground * (log_uniform(light, 0.012, 0.07) * redness * texture).exp()).clamp(0, 1)
 
 
 def fibres(photos: Tensor) -> Tensor:
     """Draw ripples, wood grain, hair and muscle in each photo's light. Unlike streaks of noise, they bend and fade."""
-    light, (rows, columns) = grey(photos), coordinates(photos)
+    light, (rows, columns) = to_grey(photos), coordinates(photos)
     width, white = log_uniform(light, 0.5, 2.5), torch.randn_like(light)
-    response = gaussian(light, width, width * log_uniform(light, 3, 25))
-    strands = unit_power(filtered(white, response * (1 - uniform(light, 0, 1) * gaussian(light, 2 * width, 0))))
+    response = gaussian_response(light, width, width * log_uniform(light, 3, 25))
+    strands = unit_power(
+        fourier_filter(white, response * (1 - uniform(light, 0, 1) * gaussian_response(light, 2 * width, 0)))
+    )
     angle = either(0.5, uniform(light, 0, math.pi), math.pi / 2 * sometimes(light, 0.4) + uniform(light, -0.1, 0.1))
     bend = log_uniform(light, 1.5, 15) * smooth_field(light, 4) + log_uniform(light, 0.2, 1.5) * smooth_noise(
         light, 4, 12
     )
     down, across = columns * angle.sin() + rows * angle.cos() + bend, columns * angle.cos() - rows * angle.sin()
     strands = sample_at(strands, down, across) * (uniform(light, 0.15, 0.6) * smooth_noise(light, 6, 30)).exp()
-    ground = photos.mean((2, 3), keepdim=True).lerp(blurred(photos, log_uniform(light, 1, 8)), uniform(light, 0.1, 1))
+    ground = photos.mean((2, 3), keepdim=True).lerp(blur(photos, log_uniform(light, 1, 8)), uniform(light, 0.1, 1))
     return (ground * (log_uniform(light, 0.04, 0.3) * strands).exp()).clamp(0, 1)
 
 
-def with_texture(photos: Tensor) -> Tensor:
+def add_texture(photos: Tensor) -> Tensor:
     """Cover each photo, mostly in part only, with grit, skin or fibres."""
     kinds, covered = torch.randint(3, (len(photos),)), torch.empty_like(photos)
     for number, kind in enumerate((grit, skin, fibres)):
@@ -104,7 +108,7 @@ def with_texture(photos: Tensor) -> Tensor:
 
 def flat_art(photos: Tensor) -> Tensor:
     """Draw cartoons and diagrams of the photos' size: shapes of one colour each, most with an outline."""
-    light = grey(photos)
+    light = to_grey(photos)
     picture, pen = torch.rand_like(photos[..., :1, :1]) ** 0.3, torch.rand_like(photos[..., :1, :1]) ** 2 / 3
     width, softness = either(0.75, log_uniform(light, 0.4, 2.5), -9), uniform(light, 1, 1.8)
     for knots in (3, 4, 4, 5, 6, 8):

@@ -9,18 +9,18 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ttc_tools.ops.filters import mirrored, resize
+from ttc_tools.ops.filters import pad_reflect, resize
 from ttc_tools.tasks.denoise.training.simulation.draws import (
-    blurred,
+    blur,
     either,
-    grey,
     log_uniform,
-    pick,
     smooth_field,
     smooth_noise,
     sometimes,
     sparse_points,
+    to_grey,
     uniform,
+    uniform_scalar,
 )
 
 _PAGE_SIDE, _PAGES = 256, 600
@@ -30,35 +30,35 @@ def _peak_at_one(x: Tensor) -> Tensor:
     return x / x.amax((1, 2, 3), keepdim=True).clamp(min=1e-3)
 
 
-def cells(photos: Tensor) -> Tensor:
-    """Grey scenes like fluorescence, on a dark ground: a photo's detail, filaments, bodies and spots."""
-    x = grey(photos)
+def fluorescence(photos: Tensor) -> Tensor:
+    """Draw grey scenes like those of a fluorescence microscope: a photo's detail, filaments, bodies and spots."""
+    x = to_grey(photos)
     body = ((smooth_noise(x, 5, 28) - uniform(x, -0.6, 1.3)) * log_uniform(x, 3, 30)).sigmoid()
     strands = (-(smooth_noise(x, 3, 16) / log_uniform(x, 0.03, 0.2)).square()).exp()
     points = sparse_points(x, log_uniform(x, 2e-4, 2e-2), 0.7)
     parts = {  # with the share of scenes that has each
         _peak_at_one(either(0.5, x, 1 - x).clamp(min=0) ** uniform(x, 1, 5)): 0.6,
-        _peak_at_one((x - blurred(x, uniform(x, 2, 8))).clamp(min=0)): 0.4,
+        _peak_at_one((x - blur(x, uniform(x, 2, 8))).clamp(min=0)): 0.4,
         strands * (0.8 * smooth_noise(x, 3, 20)).sigmoid(): 0.35,
-        _peak_at_one(blurred(points, log_uniform(x, 0.5, 2.5)).clamp(min=0)): 0.4,
+        _peak_at_one(blur(points, log_uniform(x, 0.5, 2.5)).clamp(min=0)): 0.4,
     }
     detail = log_uniform(x, 0.01, 0.2) + sum(
         part * either(share, log_uniform(x, 0.15, 1), 0) for part, share in parts.items()
     )
     stain = either(0.3, log_uniform(x, 0.15, 1), 0) * body * (1 + 0.2 * smooth_noise(x, 1, 4)).clamp(min=0)
-    scene = blurred(detail * either(0.55, body, 1) + stain, log_uniform(x, 0.6, 3.2)).clamp(min=0)
-    return _peak_at_one(scene + either(0.5, uniform(x, 0, 0.6), 0) * blurred(scene, uniform(x, 3, 8)).clamp(min=0))
+    scene = blur(detail * either(0.55, body, 1) + stain, log_uniform(x, 0.6, 3.2)).clamp(min=0)
+    return _peak_at_one(scene + either(0.5, uniform(x, 0, 0.6), 0) * blur(scene, uniform(x, 3, 8)).clamp(min=0))
 
 
 def line_art(photos: Tensor) -> Tensor:
-    """Each photo's edges in ink, on paper or on flat colours."""
-    x = grey(photos)
-    ink = ((x - blurred(x, uniform(x, 1, 4))) / log_uniform(x, 0.002, 0.02) - uniform(x, 3, 15)).sigmoid()
+    """Draw each photo's edges in ink, on paper or on flat colours."""
+    x = to_grey(photos)
+    ink = ((x - blur(x, uniform(x, 1, 4))) / log_uniform(x, 0.002, 0.02) - uniform(x, 3, 15)).sigmoid()
     paper, pen = (
         either(0.6, uniform(x, *span).clamp(0, 1), torch.rand_like(photos[..., :1, :1]))
         for span in ((0.8, 1.3), (-0.2, 0.3))
     )
-    ground = either(0.5, paper, (blurred(photos, 5) * 3).round().clamp(0, 3) / 3)
+    ground = either(0.5, paper, (blur(photos, 5) * 3).round().clamp(0, 3) / 3)
     return ground.lerp(pen.expand_as(photos), ink)
 
 
@@ -68,7 +68,7 @@ def _tone(chance: random.Random, light: bool) -> tuple[int, ...]:
 
 
 def _add_patterns(page: Image.Image, chance: random.Random, light: bool) -> None:
-    """Codes, icons and dithers: small random pictures in a few colours."""
+    """Draw codes, icons and dithers on a page: small random pictures in a few colours."""
     numbers = np.random.default_rng(chance.getrandbits(32))
     for _ in range(chance.choice((1, 1, 3, 12))):
         cell, colours = chance.choice((1, 2, 3, 4, 6, 8, chance.uniform(1.5, 8))), chance.choice((2, 2, 2, 4, 9))
@@ -114,27 +114,27 @@ def _page(seed: int) -> np.ndarray:
 
 
 def pages(photos: Tensor, share: float) -> Tensor:
-    """That share of the photos replaced by text, rules, boxes and codes, as in screenshots and scans."""
+    """Replace that share of the photos by text, rules, boxes and codes, as in screenshots and scans."""
     rows, result = (torch.rand(len(photos)) < share).nonzero()[:, 0], photos.clone()
     if len(rows):
         drawn = np.stack([_page(seed) for seed in torch.randint(_PAGES, (len(rows),)).tolist()])
         x = torch.from_numpy(drawn).to(photos.device).movedim(-1, 1) / 255
         x = either(0.3, x.transpose(2, 3), x).roll(torch.randint(_PAGE_SIDE, (2,)).tolist(), (2, 3))
         height, width = photos.shape[2:]
-        x = mirrored(x, 0, max(height - _PAGE_SIDE, 0), 0, max(width - _PAGE_SIDE, 0))
+        x = pad_reflect(x, 0, max(height - _PAGE_SIDE, 0), 0, max(width - _PAGE_SIDE, 0))
         result[rows] = x[..., :height, :width]
     return result
 
 
 def defocus(photos: Tensor) -> Tensor:
     """Blur and flatten some or all of each photo. At full size, much of a real photo is wall, sky or out of focus."""
-    soft = blurred(photos, log_uniform(photos, 1.5, 8))
+    soft = blur(photos, log_uniform(photos, 1.5, 8))
     soft = soft.lerp(soft.mean((2, 3), keepdim=True), either(0.6, uniform(photos, 0.3, 1), 0))
     edge = (smooth_field(photos, 3) + uniform(photos, -0.5, 2)) * log_uniform(photos, 3, 100)
     return photos.lerp(soft, edge.sigmoid() * either(0.4, uniform(photos, 0.7, 1), 1)).clamp(0, 1)
 
 
-def with_walls(photos: Tensor) -> Tensor:
+def add_walls(photos: Tensor) -> Tensor:
     """Cover part of each photo with a bright, plain wall or sky. It shows far less noise than the rest will have."""
     shade = uniform(photos, 0.65, 0.97) + uniform(photos, 0, 0.06) * smooth_field(photos, 2)
     wall = shade + 0.02 * torch.randn_like(photos[..., :1, :1])
@@ -145,19 +145,20 @@ def with_walls(photos: Tensor) -> Tensor:
 def colour_cast(photos: Tensor) -> Tensor:
     """Light the photos as a sunset or a street lamp does, so that one channel may be blown and another nearly black."""
     gains = (uniform(photos, 0.2, 0.8) * torch.randn_like(photos[..., :1, :1])).exp()
-    return (photos.lerp(grey(photos), either(0.6, uniform(photos, 0.4, 1), 0)) * gains).clamp(0, 1)
+    return (photos.lerp(to_grey(photos), either(0.6, uniform(photos, 0.4, 1), 0)) * gains).clamp(0, 1)
 
 
 def recede(photos: Tensor) -> Tensor:
     """Fill the frame with fine detail, as grass, rock and water do when they are seen from far off or from low down."""
     height, width = photos.shape[2:]
-    distance = pick(1, 2.5)
-    small = resize(photos, round(height / distance / pick(1, 2.5)), round(width / distance))
-    x = mirrored(small, 0, height - small.shape[2], 0, width - small.shape[3])
-    sharpening = either(0.6, uniform(x, 0.2, 1.5), 0) * (x - blurred(x, uniform(x, 0.6, 1.5)))
+    distance = uniform_scalar(1, 2.5)
+    small = resize(photos, round(height / distance / uniform_scalar(1, 2.5)), round(width / distance))
+    x = pad_reflect(small, 0, height - small.shape[2], 0, width - small.shape[3])
+    sharpening = either(0.6, uniform(x, 0.2, 1.5), 0) * (x - blur(x, uniform(x, 0.6, 1.5)))
     return (x + sharpening).clamp(0, 1)
 
 
-def overexposed(photos: Tensor, share: float) -> Tensor:
+def overexpose(photos: Tensor, share: float) -> Tensor:
+    """Brighten that share of the photos until their highlights are blown."""
     lowered = sometimes(photos, 0.4) * uniform(photos, 0, 0.4)
     return either(share, (photos * uniform(photos, 1.2, 2.5) - lowered).clamp(0, 1), photos)
