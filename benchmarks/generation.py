@@ -53,9 +53,9 @@ def wgan(model, target, rate, share_done, count=1):
     critic, generator = new_critic(form), Generator(form)
     critic.initialise()
     generator.initialise()
-    for index in range(3):  # batch norm does the scaling here
-        generator[f"scale{index}"].data.fill_(1)
-        generator[f"shift{index}"].data.zero_()
+    for norm in generator.norms:  # batch norm does the scaling here
+        norm.scale.data.fill_(1)
+        norm.shift.data.zero_()
     critic.to(device)
     generator.to(device)
     latents = torch.zeros(settings["batch_size"], LATENTS, device=device)

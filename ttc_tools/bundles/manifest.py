@@ -123,27 +123,30 @@ class Architecture(Record, frozen=True):
             module += 2
         return shapes
 
-    def critic_shapes(self) -> Shapes:
-        """Return the name and shape of each tensor of one critic."""
-        if self.kind == "paper":
-            return self._sequential_shapes()
-        shapes: Shapes = {}
-        for index, (layer, (channels, *size)) in enumerate(zip(self.layers, self.inputs(), strict=False)):
+    def layer_shapes(self) -> Iterator[Shapes]:
+        """Yield the name and shape of each parameter of a filter-bank critic, one layer at a time."""
+        for layer, (channels, *size) in zip(self.layers, self.inputs(), strict=False):
+            shapes: Shapes = {}
             if layer.kernel or layer.dense:
                 side = layer.kernel - (self.smooth_strides and layer.stride == 2)
-                shapes[f"weight{index}"] = (layer.width, channels, *(size if layer.dense else (side, side)))
-                shapes[f"bias{index}"] = (layer.width,)
+                shapes["weight"] = (layer.width, channels, *(size if layer.dense else (side, side)))
+                shapes["bias"] = (layer.width,)
                 if self.estimator:
-                    shapes[f"bias_by_noise{index}"] = (layer.width, self.conditions)
+                    shapes["bias_by_noise"] = (layer.width, self.conditions)
             if layer.residual:
-                shapes[f"weight_out{index}"] = (layer.width, layer.width, 1, 1)
+                shapes["weight_out"] = (layer.width, layer.width, 1, 1)
             if layer.bank:
-                shapes[f"filters{index}"] = (layer.width, self.channels, BANK_SIZE, BANK_SIZE)
-                shapes[f"floor{index}"] = (layer.width,)
+                shapes["filters"] = (layer.width, self.channels, BANK_SIZE, BANK_SIZE)
+                shapes["floor"] = (layer.width,)
                 if self.estimator:
-                    shapes[f"floor_by_noise{index}"] = (layer.width, self.conditions)
-            shapes[f"readout{index}"] = (layer.width,)
-        return shapes
+                    shapes["floor_by_noise"] = (layer.width, self.conditions)
+            yield shapes | {"readout": (layer.width,)}
+
+    def critic_shapes(self) -> Shapes:
+        """Return the name and shape of each tensor of one critic. A name ends in its layer's number."""
+        if self.kind == "paper":
+            return self._sequential_shapes()
+        return {f"{name}{index}": shape for index, own in enumerate(self.layer_shapes()) for name, shape in own.items()}
 
     def estimator_shapes(self) -> Shapes:
         """Return the name and shape of each tensor of the noise estimator."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture
 from ttc_tools.ops.layout import (
@@ -19,7 +20,7 @@ from ttc_tools.ops.layout import (
 from ttc_tools.runtime.precision import convolve, hidden_type
 from ttc_tools.transport.critic import Conditions, Critic
 from ttc_tools.transport.kernels import BANK_PADDING, Kernels, conv1x1, cosine_filters, prepare_kernels
-from ttc_tools.transport.weights import Weights
+from ttc_tools.transport.weights import Network, StoredLayer
 
 Terms = tuple[slice, slice] | None
 
@@ -84,7 +85,7 @@ class _Trace:
     bank_slope: Tensor | None = None
 
 
-class FilterBankCritic(Critic, Weights):
+class FilterBankCritic(Critic, Network):
     """A critic that is a sum over layers and positions, so that its gradient does not depend on the image's size.
 
     A layer adds a SiLU of a convolution of the layer before to the log energies of a bank of filters on the image, as
@@ -97,7 +98,8 @@ class FilterBankCritic(Critic, Weights):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
-        self.declare(architecture.critic_shapes())
+        shapes = enumerate(architecture.layer_shapes())
+        self.layers: Any = nn.ModuleList(StoredLayer(str(index), **own) for index, own in shapes)
         self._state: list[object] = []
         self._kept: dict[tuple[int, torch.dtype], list[Kernels]] = {}
 
@@ -105,20 +107,20 @@ class FilterBankCritic(Critic, Weights):
     def initialise(self) -> None:
         """Draw random convolutions, and start each bank as DCT filters."""
         self.randomise()
-        for index, layer in enumerate(self.architecture.layers):
+        for depth, (layer, weights) in enumerate(zip(self.architecture.layers, self.layers, strict=True), 1):
             if layer.residual:
-                self[f"weight_out{index}"].mul_(0.3)
+                weights.weight_out.mul_(0.3)
             if layer.bank:
-                self[f"filters{index}"].copy_(cosine_filters(layer.width, self.architecture.channels) / 2)
+                weights.filters.copy_(cosine_filters(layer.width, self.architecture.channels) / 2)
                 if self.architecture.keeps_mean:  # a restorer starts as a mild smoother
-                    self[f"readout{index}"].fill_(2 / layer.width / (index + 1))
+                    weights.readout.fill_(2 / layer.width / depth)
 
     def _is_frozen(self) -> bool:
         """Return whether no weight is being trained.
 
         If so, prepared kernels are kept until the weights change or move.
         """
-        parameters = [parameter for parameter in self._parameters.values() if parameter is not None]
+        parameters = [parameter for weights in self.layers for parameter in weights._parameters.values()]
         if any(parameter.requires_grad for parameter in parameters):
             return False
         state: list[object] = [(each.data_ptr(), each._version, each.dtype, each.device) for each in parameters]
@@ -129,20 +131,13 @@ class FilterBankCritic(Critic, Weights):
     def _kernels(self, x: Tensor) -> list[Kernels]:
         key = int(x.shape[1]), hidden_type(x)
         if not self._is_frozen():
-            return prepare_kernels(self, self.architecture, *key)
+            return prepare_kernels(self.layers, self.architecture, *key)
         if key not in self._kept:
             with torch.inference_mode(False):
-                self._kept[key] = prepare_kernels(self, self.architecture, *key)
+                self._kept[key] = prepare_kernels(self.layers, self.architecture, *key)
         return self._kept[key]
 
-    def _conditioned(self, name: str, index: int, conditions: Conditions | None) -> Tensor:
-        """Return a layer's biases or floors, plus a linear function of each image's description of its noise."""
-        value = self[f"{name}{index}"]
-        if conditions is not None:
-            value = F.linear(conditions.values, self[f"{name}_by_noise{index}"], value)
-        return value[..., None, None]
-
-    def _energies(self, index: int, trace: _Trace, image: Tensor, conditions: Conditions | None) -> Tensor:
+    def _energies(self, weights: StoredLayer, trace: _Trace, image: Tensor, conditions: Conditions | None) -> Tensor:
         """Return floor + z² for each response z of a bank's filters, in units of the noise if there is a map of it.
 
         The response over that energy, which is the slope of its logarithm, is stored in `trace` for the gradient.
@@ -155,8 +150,11 @@ class FilterBankCritic(Critic, Weights):
         )
         noise = conditions.noise.get(trace.kernels.scale) if conditions else None
         scaled = response if noise is None else response * noise.reciprocal()  # Division is slower to differentiate.
-        floor = self._conditioned("floor", index, conditions)
-        energy = torch.addcmul(floor.exp(), scaled, scaled, out=None if noise is None else _reusable(scaled))
+        floor = (
+            weights.floor if conditions is None else F.linear(conditions.values, weights.floor_by_noise, weights.floor)
+        )
+        out = None if noise is None else _reusable(scaled)
+        energy = torch.addcmul(floor[..., None, None].exp(), scaled, scaled, out=out)
         trace.bank_slope = torch.div(response, energy, out=_reusable(response))
         return energy
 
@@ -166,12 +164,13 @@ class FilterBankCritic(Critic, Weights):
         """Yield each layer's outputs and its trace. Unless `to_the_end`, the last layer's outputs are not computed."""
         hidden = pooled = x.contiguous(memory_format=torch.channels_last)
         layers, pooled_by, dtype = self._kernels(x), 1, hidden_type(x)
-        for index, kernels in enumerate(layers):
+        for index, (kernels, weights) in enumerate(zip(layers, self.layers, strict=True)):
             trace, needed = _Trace(kernels, hidden.shape), to_the_end or index < len(layers) - 1
             if kernels.convolution is not None:
-                bias = self._conditioned("bias", index, conditions)
+                bias = weights.bias
+                bias = bias if conditions is None else F.linear(conditions.values, weights.bias_by_noise, bias)
                 response = _convolve_layer(kernels, hidden, not index)
-                trace.response = response.add_(bias.to(response.dtype))
+                trace.response = response.add_(bias[..., None, None].to(response.dtype))
                 if needed:
                     activation = F.silu(trace.response).to(dtype)
                     activation = activation if kernels.closing is None else conv1x1(activation, kernels.closing)
@@ -179,7 +178,7 @@ class FilterBankCritic(Critic, Weights):
             if kernels.bank is not None:
                 while 2 * pooled_by < kernels.scale:
                     pooled, pooled_by = downsample(pooled), 2 * pooled_by
-                energy = self._energies(index, trace, pooled, conditions)
+                energy = self._energies(weights, trace, pooled, conditions)
                 if needed:
                     energy = torch.log(energy, out=_reusable(energy)).to(dtype)
                     hidden = energy if kernels.convolution is None else energy.add_(hidden)

@@ -1,6 +1,7 @@
 """A filter-bank critic's weights, in the form that its convolutions take."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from ttc_tools.bundles.manifest import BANK_SIZE, Architecture, Layer
 from ttc_tools.ops.layout import pixel_unshuffle
 from ttc_tools.ops.spectra import colour_basis, cosine_basis
-from ttc_tools.transport.weights import Weights
+from ttc_tools.transport.weights import StoredLayer
 
 BANK_PADDING = BANK_SIZE // 2 - 1
 _LANES = 8  # a convolution with 12 outputs takes longer than one with 16
@@ -80,20 +81,22 @@ class Kernels:
     bank_back: Tensor | None = None
 
 
-def prepare_kernels(weights: Weights, form: Architecture, channels: int, hidden: torch.dtype) -> list[Kernels]:
+def prepare_kernels(
+    stored: Iterable[StoredLayer], form: Architecture, channels: int, hidden: torch.dtype
+) -> list[Kernels]:
     """Return each layer's kernels for images of so many `channels`.
 
     Layers that do not see the image itself are of the type `hidden`.
     """
     scale, inputs, layers, share = 1, 0, [], channels / form.channels
-    for index, layer in enumerate(form.layers):
+    for index, (layer, weights) in enumerate(zip(form.layers, stored, strict=True)):
         scale *= layer.stride
         skip = not layer.dense and layer.stride == 1 and layer.width == inputs
         even = layer.stride == 2 and not any(side % 2 for side in (layer.kernel, *(form.size or ())))
-        readout = (weights[f"readout{index}"][:, None, None] * max(scale / 2, 1)).to(hidden)
+        readout = (weights.readout[:, None, None] * max(scale / 2, 1)).to(hidden)
         kernels = Kernels(layer, scale, max(layer.kernel - 1, 0) // 2, skip, even and not index, readout)
         if layer.kernel or layer.dense:
-            weight = weights[f"weight{index}"]
+            weight = weights.weight
             if index == 0:
                 weight = form.gain * (zero_mean(weight) if form.keeps_mean else weight)
             if form.smooth_strides and layer.stride == 2:
@@ -104,10 +107,10 @@ def prepare_kernels(weights: Weights, form: Architecture, channels: int, hidden:
             else:
                 kernels.convolution = to_fast_layout(weight.to(hidden) if index else weight)
         if layer.residual:
-            closing = weights[f"weight_out{index}"].to(hidden)
+            closing = weights.weight_out.to(hidden)
             kernels.closing, kernels.closing_back = to_fast_layout(closing), to_fast_layout(closing.transpose(0, 1))
         if layer.bank:
-            kernels.bank = unshuffle_kernel(zero_mean(weights[f"filters{index}"]) * (2 * form.gain * scale), channels)
+            kernels.bank = unshuffle_kernel(zero_mean(weights.filters) * (2 * form.gain * scale), channels)
             kernels.bank_back = _pad_lanes(kernels.bank * (8 * share / scale**2))
         layers.append(kernels)
         inputs = layer.width

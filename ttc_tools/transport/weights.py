@@ -1,25 +1,53 @@
-"""Networks whose parameters are listed by the manifest."""
+"""Networks that are made of named layers, and whose weights a bundle stores under short, flat names."""
+
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-from ttc_tools.bundles.manifest import Shapes
+from torch import nn
 
 
-class Weights(nn.Module):
-    """A network whose parameters are declared from the manifest's list, so that the file and it cannot disagree."""
+class StoredLayer(nn.Module):
+    """Holds one layer's parameters, which start as zeros so that loading draws no random numbers.
 
-    def declare(self, shapes: Shapes) -> None:
-        """Add a parameter of zeros for each name and shape."""
+    A bundle stores each under its own name followed by `suffix`: with "_in", `weight` is stored as `weight_in`.
+    """
+
+    def __init__(self, suffix: str, **shapes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.suffix = suffix
         for name, shape in shapes.items():
             self.register_parameter(name, nn.Parameter(torch.zeros(shape)))
 
-    def __getitem__(self, name: str) -> Tensor:
-        return getattr(self, name)
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name)  # This tells type checkers that the parameters are attributes.
+
+
+class Network(nn.Module):
+    """A module of `StoredLayer`s. Its `state_dict` has the names that they are stored under."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_state_dict_post_hook(_to_stored_names)
+        self.register_load_state_dict_pre_hook(_from_stored_names)
+
+    def stored_names(self) -> dict[str, str]:
+        """Return the name in a bundle of each parameter, by its path in this module."""
+        layers = ((path, layer) for path, layer in self.named_modules() if isinstance(layer, StoredLayer))
+        return {f"{path}.{name}": name + layer.suffix for path, layer in layers for name in layer._parameters}
 
     @torch.no_grad()
     def randomise(self, gain: float = 1.0) -> None:
-        """Draw every `weight…` parameter from a normal distribution of deviation `gain` / √(fan-in)."""
-        for name, parameter in self.named_parameters():
-            if name.startswith("weight"):
+        """Draw every `weight` from a normal distribution of deviation `gain` / √(fan-in)."""
+        for path, parameter in self.named_parameters():
+            if path.rpartition(".")[2].startswith("weight"):
                 parameter.normal_(std=gain * parameter[0].numel() ** -0.5)
+
+
+def _to_stored_names(network: Network, state: dict[str, Any], prefix: str, *_: object) -> None:
+    for path, name in network.stored_names().items():
+        state[prefix + name] = state.pop(prefix + path)
+
+
+def _from_stored_names(network: Network, state: dict[str, Any], prefix: str, *_: object) -> None:
+    for path, name in network.stored_names().items():
+        state[prefix + path] = state.pop(prefix + name)

@@ -89,7 +89,7 @@ def test_the_source_alone_ranks_denoisers_as_the_truth_does(denoiser):
         *(ttc_tools.load("denoise", "cpu") for _ in "ab"),
     )
     del timid.stack.step_sizes[1:]
-    harsh.stack.estimator["bias_last"].add_(1)
+    harsh.stack.estimator.detail_output.bias.add_(1)
     best, *others = errors_on_source([denoiser.stack, timid.stack, harsh.stack, None], source)
     assert min(others) > 1.2 * best
 

@@ -2,11 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import PALETTE_SHAPES, PALETTE_SIDE
 from ttc_tools.ops.spectra import colour_basis
-from ttc_tools.transport.weights import Weights
 
 _BLUR = 0.05  # Sinkhorn's ε. It keeps the table smooth, so that a gradient of colour gets no bands.
 _LUMA = 1.5  # times as costly to change as colour
@@ -38,12 +37,12 @@ def _transport_table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float,
     return (plan / plan.sum(1, keepdim=True)).float() @ colours
 
 
-class Palette(Weights):
+class Palette(nn.Module):
     """Maps colours through a table of three dimensions, as a colourist's LUT does."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare(PALETTE_SHAPES)
+        self.table = nn.Parameter(torch.zeros(PALETTE_SHAPES["table"]))  # (3, blue, green, red)
 
     @torch.no_grad()
     def fit(self, source: Tensor, target: Tensor, gentle: bool = False) -> None:
@@ -57,10 +56,10 @@ class Palette(Weights):
         if gentle:
             near = _transport_table(ours, F.normalize(theirs**0.3, 1, 0), colours[used], _BLUR / 3, _INSISTENCE - 0.2)
             table = (near + (table - near).mean(1, keepdim=True)).lerp(table, 0.25)
-        self["table"].copy_(table.T.reshape(self["table"].shape).half())  # as the bundle will hold it
+        self.table.copy_(table.T.reshape(self.table.shape).half())  # as the bundle will hold it
 
     def forward(self, x: Tensor) -> Tensor:
         """Map the colours of NCHW images. What lies outside −1 to 1 stays as far outside."""
         inside = x.clamp(-1, 1)
-        table = self["table"].detach().expand(x.shape[0], -1, -1, -1, -1)
+        table = self.table.detach().expand(x.shape[0], -1, -1, -1, -1)
         return F.grid_sample(table, inside.movedim(1, -1)[:, None], align_corners=True)[:, :, 0] + (x - inside)

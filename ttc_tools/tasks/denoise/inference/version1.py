@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import BANDS, Architecture
 from ttc_tools.ops.pixels import Scale, as_signed, to_float, with_channels
@@ -15,7 +15,7 @@ from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE
 from ttc_tools.tasks.denoise.inference.noise import Noise
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.weights import Weights
+from ttc_tools.transport.weights import Network, StoredLayer
 
 GROUP = 192  # blocks from all over an image make one estimate
 _MOST_GROUPS = 15
@@ -23,7 +23,15 @@ _PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these co
 _TINY = 1e-12
 
 
-class BlockEstimator(Weights):
+class _Dense(StoredLayer):
+    def __init__(self, number: int, inputs: int, outputs: int) -> None:
+        super().__init__(str(number), weight=(outputs, inputs), bias=(outputs,))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
+class BlockEstimator(Network):
     """A small network over the statistics of a group of blocks. It learns which blocks show noise alone.
 
     An estimate is a row of log σ, then the conditions for the critics. Scaling or offsetting the image changes only σ.
@@ -31,7 +39,10 @@ class BlockEstimator(Weights):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.declare(architecture.estimator_shapes())
+        # Each network gives a block a score for the attention, and then values to pool.
+        self.first = nn.Sequential(_Dense(0, BANDS * architecture.channels + 4, 64), nn.SiLU(), _Dense(1, 64, 1 + 64))
+        head = _Dense(4, 64, 2 + architecture.conditions)
+        self.second = nn.Sequential(_Dense(2, 2 * 64, 64), nn.SiLU(), _Dense(3, 64, 64), nn.SiLU(), head)
         self.spectrum = Spectrum(architecture.channels)
 
     def describe(self, noise: Tensor) -> Tensor:
@@ -69,18 +80,15 @@ class BlockEstimator(Weights):
     def forward(self, features: Tensor) -> Tensor:
         """Return one estimate for each group of blocks, from their features."""
 
-        def dense(index: int, x: Tensor) -> Tensor:
-            return F.linear(x, self[f"weight{index}"], self[f"bias{index}"])
-
         def pooled(scores: Tensor, values: Tensor) -> Tensor:
             return (scores.masked_fill(constant, -1e4).softmax(1) * values).sum(1, keepdim=True)
 
         constant = features[..., :1].isinf()
         level = features[..., :1].clamp(min=-14)
         relative = (level - pooled(-level, level)).clamp(-4, 4)
-        first = dense(1, F.silu(dense(0, torch.cat([relative, features[..., 1:]], 2))))
+        first = self.first(torch.cat([relative, features[..., 1:]], 2))
         context = pooled(first[..., :1] - relative, first[..., 1:]).expand(-1, first.shape[1], -1)
-        last = dense(4, F.silu(dense(3, F.silu(dense(2, torch.cat([first[..., 1:], context], 2))))))
+        last = self.second(torch.cat([first[..., 1:], context], 2))
         return pooled(last[..., :1] - relative, torch.cat([last[..., 1:2] + level, last[..., 2:]], 2))[:, 0]
 
     def estimate(self, cut: Tensor) -> Tensor | None:

@@ -157,7 +157,7 @@ class Refine(Stage):
         stack = self.run.stack
         for index, size in enumerate(stack.step_sizes):
             for name, parameter in stack.critic(index).named_parameters():
-                if name.startswith("readout"):
+                if name.endswith("readout"):
                     parameter.mul_(size / _REFINED_STEP)
             stack.step_sizes[index] = _REFINED_STEP
 
