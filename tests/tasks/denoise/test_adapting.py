@@ -18,6 +18,7 @@ from ttc_tools.tasks.denoise.adaptation.noise_fit import fit_noise_model
 from ttc_tools.tasks.denoise.adaptation.noise_synthesis import add_fitted_noise
 from ttc_tools.tasks.denoise.adaptation.real_pairs import align_views
 from ttc_tools.tasks.denoise.adaptation.sure import errors_on_source
+from ttc_tools.tasks.denoise.training import review
 from ttc_tools.training import clock
 from ttc_tools.training.corpus import Corpus
 
@@ -104,6 +105,23 @@ def test_noisy_images_alone_teach_a_new_noise(denoiser, ttc):
     model, given = ttc_tools.load("shots-denoiser.safetensors", "cpu"), streaked(CAT, 9)
     assert psnr(model.apply(given), CAT) > psnr(denoiser.apply(given), CAT) + 0.5
     assert model.manifest.settings["starting_bundle"] == denoiser.manifest.sha256[:16]
+
+
+@pytest.mark.parametrize(
+    ("blend_gain", "full_gain", "share"), [(0.2, 0.2, 0), (1, 1.2, 0.4), (1, 2, 1)], ids=["doubtful", "fair", "large"]
+)
+def test_an_estimated_gain_must_be_clear_to_be_trusted(blend_gain, full_gain, share, denoiser, monkeypatch):
+    def weights(stack):
+        return torch.cat([each.flatten() for each in stack.state_dict().values()])
+
+    def errors(stacks, source):
+        trained.append(weights(stacks[2]))
+        return [10 ** (-gain / 10) for gain in (-9, 0, full_gain, blend_gain)]
+
+    trained, start = [], weights(denoiser.stack)
+    monkeypatch.setattr(review, "errors_on_source", errors)
+    model = ttc_tools.train(folder(Path("shots"), map(noisy, pieces(3, 200))), **BRIEF, learning_rate=0.01)
+    assert (weights(model.stack) - start).norm() / (trained[0] - start).norm() == pytest.approx(share, abs=0.05)
 
 
 def test_one_deep_file_is_enough_and_a_stopped_run_ends_alike(monkeypatch):

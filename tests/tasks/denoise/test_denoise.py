@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from samples import noisy, photo, psnr
 from scipy import ndimage
@@ -157,6 +158,22 @@ def test_a_spot_in_one_frame_stays_in_that_frame(denoiser):
     heights = (denoiser.apply(given, axes="TYX") - truth)[:, 20, 140] / 120
     assert heights[3] > 0.8
     assert np.abs(np.delete(heights, 3)).max() < 0.06
+
+
+def test_a_faint_event_keeps_half_of_its_height(denoiser):
+    spots = np.zeros((128, 128))
+    spots[16::32, 16::32] = 1
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    ground = ndimage.gaussian_filter(photo("camera")[100:228, 200:328].astype(float), 4)
+    given = ground + np.random.default_rng(0).normal(0, 10, (9, 128, 128))
+    without = denoiser.apply(given, axes="TYX")
+    given[4] += 40 * spots / spots.max()
+    assert (denoiser.apply(given, axes="TYX") - without)[4, 16::32, 16::32].mean() / 40 > 0.47
+
+
+def test_an_edge_beyond_all_reason_says_no_more_to_the_estimator_than_a_strong_one(denoiser):
+    edge, bank = (torch.arange(32) > 15).float().expand(1, 3, 32, 32), denoiser.stack.estimator.banks[0]
+    assert bank(1e4 * edge).max() == bank(1e6 * edge).max() > bank(10 * edge).max()
 
 
 def test_only_named_axes_have_neighbours_unless_asked(denoiser):

@@ -13,6 +13,9 @@ from scipy import ndimage
 import ttc_tools
 from ttc_tools.model import Model
 from ttc_tools.tasks.translate.distance import best_steps
+from ttc_tools.tasks.translate.enlarging import enlarge_painting
+from ttc_tools.tasks.translate.options import Options
+from ttc_tools.tasks.translate.painting import Painter
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.trainer import styles
 
@@ -142,3 +145,11 @@ def test_a_style_is_learned_once_for_the_same_picture_under_any_name(ttc, refuse
     assert ttc_tools.style("moved.png", "cpu").manifest.palette
     assert len(runs) == 3
     assert styles.is_cached(styles.cached_path(Path("moved.png")))
+
+
+def test_an_enlarged_stroke_has_a_crisp_edge_and_no_halo(monet):
+    stroke, photo_behind = (torch.arange(32) > 15).float().expand(1, 3, 32, 32) - 0.5, torch.zeros(1, 3, 128, 128)
+    painter = Painter(monet.stack, monet.manifest.priming, 0, Options())
+    across = enlarge_painting(painter, stroke, photo_behind, 640).mean((0, 1, 2))
+    assert across.diff().max() > 0.3
+    assert across.abs().max() < 0.6

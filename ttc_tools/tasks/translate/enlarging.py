@@ -13,7 +13,8 @@ from ttc_tools.tasks.translate.painting import Painter
 from ttc_tools.transport.tiling import split_tiles
 
 KEPT_DETAIL = 0.35  # of what is too fine for the working scale: enough to keep edges crisp
-_STEEPENING, _GRAIN = 7, 0.35  # for a whole octave
+_STEEPENING = 7  # The unsharp mask is this strong, so that an edge which enlarging has widened is narrow again.
+_GRAIN = 0.35  # of the first critic's finest change is added in a whole octave
 _REACH = 3  # pixels, of the filters here
 _ROUNDING = 0.5  # of the finest band goes first: enlarged, it would show as a grid
 

@@ -13,7 +13,7 @@ from ttc_tools.ops.flow import estimate_flow, warp
 _LEVELS = 3  # of the pyramid that differences are looked for in
 _NEAR, _WIDE = 3.5, 1.4  # times the noise's energy: what chance gives in a small place, and over a wide one
 _STRICT_NEAR, _STRICT_WIDE = 1.0, 1.5  # doubt for each time beyond that
-_EVENT_RELIEF = 0.95  # the share of its noise's variance that an event is not denoised for
+_EVENT_RELIEF = 0.95  # An event is denoised for this share less of its variance, or a faint one would be flattened.
 
 
 class Frames(NamedTuple):

@@ -17,8 +17,9 @@ from ttc_tools.transport.stack import Stack
 
 _SPECIALISING = 1.5  # dB that a bundle may lose on other kinds of picture than its own
 _INPUT, _BUILT_IN, _START, _RESULT = "as they are", "with the built-in bundle", "with the starting bundle", "now"
-_BLEND, _BLENDED = "blend", 0.4
-_DOUBT = 0.4  # dB
+_BLEND = "blend"
+_BLENDED = 0.4  # Weights this far towards the result keep most of its gain, and little of anything wrongly learned.
+_DOUBT = 0.4  # dB. Stein's estimate of a gain can be wrong by about this much.
 
 Rivals = dict[str, Stack | None]
 
@@ -29,10 +30,7 @@ def _subsample(patches: Tensor, pixels: int) -> Tensor:
 
 
 def _blend_weights(start: Stack, end: Stack) -> Stack:
-    """Return a stack with weights part of the way from `start` to `end`.
-
-    Such weights keep most of a gain, and little of the harm of anything that was wrongly learned.
-    """
+    """Return a stack with weights part of the way from `start` to `end`."""
     blend, ends = copy.deepcopy(end), end.state_dict()
     blend.load_state_dict({name: value.lerp(ends[name], _BLENDED) for name, value in start.state_dict().items()})
     return blend
