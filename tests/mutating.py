@@ -105,6 +105,11 @@ def take_through(path, target, strip):
     return True
 
 
+def _peak_bytes():
+    """Return the most memory that this process has used. `getrusage` would count its parent's too."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 class TooSlow(BaseException):
     pass
 
@@ -126,7 +131,7 @@ def main(rounds, seed=0, *names):
             signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS)
             try:
                 counts[take_through(path, Path(f"out-{name}"), strip=number % 4 == 3)] += 1
-                before, peak = peak, max(peak, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+                before, peak = peak, max(peak, _peak_bytes())
                 assert peak == before, f"it took {peak / 1e9:.1f} GB"
             except (Exception, TooSlow) as error:
                 Path(f"fault-{number}-{name}").write_bytes(data)

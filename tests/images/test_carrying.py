@@ -40,7 +40,7 @@ def in_png(data, secret, chance):
     if chance.random() < 0.2:
         return data + secret
     at = chance.choice([33, data.index(b"IEND") - 4])
-    kind = letters(chance, 2) + b"Q" + letters(chance, 1, string.ascii_letters)
+    kind = letters(chance, 2) + b"Q" + letters(chance, 1, string.ascii_lowercase)  # That marks it safe to copy.
     return data[:at] + chunk(kind, secret) + data[at:]
 
 

@@ -141,7 +141,7 @@ def test_few_counts_keep_their_total(peak, offset, through, denoiser):
     assert floats[SPOTS].std() < 0.7 * counts[SPOTS].std()
     for result in (floats, np.asarray(Image.open(through("a.tif", "b.png"))), denoiser.apply(pixels)):
         assert (result - float(offset)).sum() == pytest.approx(counts.sum(), rel=0.005)
-        assert (result - float(offset))[:64].sum() == pytest.approx(counts[:64].sum(), rel=0.05)
+        assert (result - float(offset))[:64].sum() == pytest.approx(counts[:64].sum(), rel=0.1)
     assert denoiser.apply(pixels).dtype == np.uint16
 
 

@@ -24,7 +24,7 @@ def test_a_gpu_that_cannot_compute_is_explained_and_not_taken(driver_works, monk
 def test_a_callers_precision_is_set_aside_and_put_back():
     script = """
 import torch
-from ttc_tools.transport.precision import precision
+from ttc_tools.runtime.precision import precision
 operations = conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
 conv.fp32_precision, matmul.fp32_precision, torch.backends.cudnn.rnn.fp32_precision = "tf32", "tf32", "ieee"
 with precision(torch.device("cuda")):

@@ -37,7 +37,7 @@ def test_a_run_stopped_in_every_phase_ends_in_the_same_bundle(folders, tmp_path)
 def test_a_run_killed_at_random_moments_ends_in_the_same_bundle(folders, tmp_path):
     settings = STYLE | {"steps": 10}
     script = f"""
-import ttc_tools, ttc_tools.engine.clock as clock, ttc_tools.training.events as events
+import ttc_tools, ttc_tools.training.clock as clock, ttc_tools.training.events as events
 clock.CHECKPOINT_SECONDS = 0
 class Ticks(events.Observer):
     def progress(self, progress): print(flush=True)

@@ -178,7 +178,7 @@ def test_a_time_series_gives_pairs_where_it_is_still(denoiser):
 
 def test_a_target_that_teaches_nothing_is_caught(denoiser):
     flat, notes = folder(Path("flat"), (np.full((128, 128, 3), 40 * n + 30, np.uint8) for n in range(5))), Notes()
-    model = ttc_tools.train(target=flat, degrade="noise:25", observer=notes, **LONGER | {"learning_rate": 6e-3})
+    model = ttc_tools.train(target=flat, degrade="noise:25", observer=notes, **LONGER | {"learning_rate": 1.2e-2})
     assert any("starting bundle is kept" in note for note in notes), notes
     assert same_weights(model, denoiser)
 

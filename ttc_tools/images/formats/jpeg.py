@@ -38,6 +38,7 @@ _NAMES = {
 _INDEX_ORIGIN = 8  # the index counts from this far into its segment
 _PREVIEW, _FRAME, _MAIN = _VIEWS = (1, 2, 3)  # its classes of entry that show the scene
 _AUXILIARY = re.compile(rb"hdr-gain-map|HDRGainMap|AuxiliaryImage|urn:com:apple:photo|iso:ts:21496|depthData|depthmap")
+_QUALITY = 97  # At 95, rounding undoes much of a faint change to a camera's JPEG.
 _LIFTING = threading.Lock()
 
 
@@ -171,8 +172,8 @@ def read(path: Path, max_megapixels: float) -> Picture:
 
 
 def _encode(page: Page, **options: Any) -> bytes:
-    """Encode a page at quality 95, or with the file's own tables wherever they are finer."""
-    probe = pillow.encode([Image.new("RGB", (1, 1))], page, "JPEG", quality=95)
+    """Encode a page at a high quality, or with the file's own tables wherever they are finer."""
+    probe = pillow.encode([Image.new("RGB", (1, 1))], page, "JPEG", quality=_QUALITY)
     floor = JpegImagePlugin.JpegImageFile(io.BytesIO(probe)).quantization
     own = list(page.details.get("qtables", floor).values())
     # Finest of all for every table, since a file may share its tables among channels in any way.

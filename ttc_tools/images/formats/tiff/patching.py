@@ -195,14 +195,15 @@ def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> 
     # Planes that are as long as they were stay where they were, unless others, or the tags, share their bytes.
     shared = len({at for _, _, spans in places for at, _ in spans}) < sum(len(spans) for _, _, spans in places)
     overlaps = _overlap_test(copy.structure)
+    tangled = any(overlaps(span) for _, _, spans in places for span in spans if span[1])
     stays = [
-        not shared and tuple(size for _, size in spans) == new.databytecounts and not any(map(overlaps, spans))
+        not (shared or tangled) and tuple(size for _, size in spans) == new.databytecounts
         for (_, _, spans), new in zip(places, new_headers, strict=True)
     ]
     in_use = [span for page in pages if page.untouched for spans in _old_spans(page, headers) for span in spans]
     left = [span for (_, _, spans), stay in zip(places, stays, strict=True) if not stay for span in spans if span[1]]
     # ImageJ needs its planes in one piece.
-    copy.release(left, in_use, reuse=all(promoted_type(page) is None for page in changed))
+    copy.release(left, in_use, reuse=not tangled and all(promoted_type(page) is None for page in changed))
     data = plain.getbuffer()
     written = [
         [
