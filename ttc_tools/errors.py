@@ -6,7 +6,7 @@ OVERRIDE = "--sigma or a --strength above 1 overrides this"  # It ends each note
 
 
 class TtcError(Exception):
-    """A problem with the user's files, settings or machine. Its message is one line that names the cause."""
+    """This is a problem with the user's files, settings or machine. Its message is one line that names the cause."""
 
 
 def describe_error(error: BaseException) -> str:

@@ -30,7 +30,7 @@ Pixels = TypeVar("Pixels", Image.Image, np.ndarray, Tensor)
 
 
 class Model:
-    """A trained stack of critics, on one device."""
+    """This is a trained stack of critics, on one device."""
 
     def __init__(self, manifest: Manifest, tensors: Tensors, device: str | torch.device = "auto") -> None:
         self.manifest, self._tensors, self.kind = manifest, tensors, task_named(manifest.task)

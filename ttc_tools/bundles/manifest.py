@@ -20,11 +20,11 @@ Amount = Annotated[float, Meta(ge=0, le=1e3)]
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """A base for typed, immutable data that is checked as it is read."""
+    """This is a base for typed, immutable data that is checked as it is read."""
 
 
 class Layer(Record, frozen=True):
-    """One row of a critic's table. Its output is the sum of the branches that it has."""
+    """This is one row of a critic's table. Its output is the sum of the branches that it has."""
 
     width: Annotated[int, Meta(ge=1, le=4096)]
     kernel: Annotated[int, Meta(ge=0, le=7)] = 0  # a convolution of the layer before; 0 for none

@@ -32,7 +32,10 @@ def _built_in() -> list[tuple[str, Path]]:
 
 
 class Panel(widgets.Container):
-    """The dock widget. One thread does all the work, a job at a time, and a timer brings its results to the viewer."""
+    """This is the dock widget.
+
+    One thread does all the work, a job at a time, and a timer brings its results to the viewer.
+    """
 
     def __init__(self, viewer: Viewer) -> None:
         self._viewer, self._bundles, self._worker = viewer, _built_in(), ThreadPoolExecutor(1)

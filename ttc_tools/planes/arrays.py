@@ -46,7 +46,7 @@ def _axes_of(image: Any, axes: str | None) -> str:
 
 
 class ArrayInput:
-    """A caller's image, held as `rasters`: one for each image of an NCHW tensor, and otherwise one in all.
+    """Holds a caller's image as `rasters`: one for each image of an NCHW tensor, and otherwise one in all.
 
     A tensor's pixels stay on its device.
     """

@@ -20,7 +20,7 @@ from ttc_tools.planes.raster import Raster
 
 @dataclass
 class Plane:
-    """One grey or RGB picture, as HWC, with room for its results."""
+    """This is one grey or RGB picture, as HWC, with room for its results."""
 
     pixels: Tensor  # with stand-ins for what is hidden
     hidden: Tensor | None
@@ -52,11 +52,11 @@ def _step_towards(original: Tensor, result: Tensor, whole: bool) -> Tensor:
 
 
 class Planes:
-    """A raster taken apart. Fill in the results of the planes in `groups`, and then take `rasters()`.
+    """This is a raster taken apart. Fill in the results of the planes in `groups`, and then take `rasters()`.
 
     With `measured`, values are amounts of light: a declared mosaic's colours are taken apart, and few counts are not
-    rounded away. With `guesses`, so are those of what looks like a mosaic, and what looks like labels or a mask is
-    left out. Each guess is noted.
+    rounded away. With `guesses`, so are those of what looks like a mosaic, and what looks like labels or a mask is left
+    out. Each guess is noted.
     """
 
     def __init__(self, raster: Raster, results: int, *, measured: bool = False, guesses: bool = False) -> None:

@@ -15,7 +15,7 @@ _HOST = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Raster:
-    """A page whose pixels are a tensor, which may be on any device."""
+    """This is a page whose pixels are a tensor, which may be on any device."""
 
     page: Page  # says what the pixels mean, and what type they came in. Its own are not read.
     pixels: Tensor  # (frames, H, W, samples)

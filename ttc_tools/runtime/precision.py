@@ -36,7 +36,7 @@ def choose_mode(device: torch.device, pixels: int) -> Mode:
 
 
 class _Flag:
-    """One of torch's settings for the whole process, which calls on several threads may want at once.
+    """This is one of torch's settings for the whole process, which calls on several threads may want at once.
 
     The caller's own value comes back when the last of them ends. Until then, `strict` wins over any other value.
     """

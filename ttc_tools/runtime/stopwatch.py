@@ -8,7 +8,7 @@ _PAUSE_SECONDS = 5.0  # A busy machine delays a beat, but not by this much.
 
 
 class Stopwatch:
-    """A thread beats twice a second, and a long gap between two beats is taken for a pause."""
+    """Measures time worked. A thread beats twice a second, and a long gap between two beats is taken for a pause."""
 
     def __init__(self) -> None:
         self._lock, self._thread = threading.Lock(), threading.Thread()

@@ -32,7 +32,10 @@ def _rate_factor(iteration: int, done: float) -> float:
 
 
 class Run:
-    """One training run. It can be rebuilt between any two rounds of iterations from a position and tensors."""
+    """This is one training run.
+
+    It can be rebuilt between any two rounds of iterations from a position and tensors.
+    """
 
     def __init__(
         self, stack: Stack, settings: Settings, position: Position, saved: dict[str, Tensor], observer: Observer

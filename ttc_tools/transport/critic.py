@@ -25,9 +25,10 @@ class Conditions(NamedTuple):
 
 
 class Critic(nn.Module):
-    """The function u, which gives each NCHW image a number. Images move down its gradient, towards the target.
+    """This is the function u, which gives each NCHW image a number.
 
-    It is scaled so that a slope of 1 is a gradient with a root mean square of 1.
+    Images move down its gradient, towards the target. It is scaled so that a slope of 1 is a gradient with a root mean
+    square of 1.
     """
 
     def __init__(self, architecture: Architecture) -> None:

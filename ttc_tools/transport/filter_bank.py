@@ -86,7 +86,7 @@ class _Trace:
 
 
 class FilterBankCritic(Critic, Network):
-    """A critic that is a sum over layers and positions, so that its gradient does not depend on the image's size.
+    """This critic is a sum over layers and positions, so that its gradient does not depend on the image's size.
 
     A layer adds a SiLU of a convolution of the layer before to the log energies of a bank of filters on the image, as
     in a field of experts (Roth and Black). Images are NCHW, with sides that are multiples of the architecture's stride.

@@ -65,7 +65,7 @@ def _pad_lanes(kernel: Tensor) -> Tensor:
 
 @dataclass
 class Kernels:
-    """The kernels of one layer. Those named `back` are for the transposed convolutions of the gradient."""
+    """These are the kernels of one layer. Those named `back` are for the transposed convolutions of the gradient."""
 
     layer: Layer
     scale: int  # image pixels to one of this layer's

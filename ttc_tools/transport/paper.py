@@ -10,7 +10,7 @@ from ttc_tools.transport.critic import Conditions, Critic
 
 
 class PaperCritic(Critic):
-    """One of the paper's networks (Lunz et al.'s, SNDCGAN or InfoGAN), built from its table of layers.
+    """This is one of the paper's networks (Lunz et al.'s, SNDCGAN or InfoGAN), built from its table of layers.
 
     It takes images of one size only.
     """

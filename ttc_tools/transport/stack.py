@@ -18,12 +18,12 @@ _KINDS: dict[str, type[Critic]] = {"filter bank": FilterBankCritic, "paper": Pap
 
 
 def new_critic(architecture: Architecture) -> Critic:
-    """With no weights yet."""
+    """Return a critic of this architecture, with no weights yet."""
     return _KINDS[architecture.kind](architecture)
 
 
 class Stack(nn.Module):
-    """The trained model of Trust the Critics: a list of critics, each with its step size.
+    """This is the trained model of Trust the Critics: a list of critics, each with its step size.
 
     It also holds any helper networks that its task needs, such as a noise estimator.
     """

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 class Tile(NamedTuple):
-    """One tile: the rows and columns to `read`, the part of its result to `keep`, and where to `write` that."""
+    """This is one tile: the rows and columns to `read`, the part of its result to `keep`, and where to `write` that."""
 
     read: tuple[slice, slice]
     keep: tuple[slice, slice]

@@ -23,7 +23,7 @@ class StoredLayer(nn.Module):
 
 
 class Network(nn.Module):
-    """A module of `StoredLayer`s. Its `state_dict` has the names that they are stored under."""
+    """This is a module of `StoredLayer`s. Its `state_dict` has the names that they are stored under."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ _SHARED_BYTES = 2**24  # Equal tiles may share their data, so items can add up t
 
 
 class Box(NamedTuple):
-    """One box: its four-letter kind, and its content."""
+    """This is one box: its four-letter kind, and its content."""
 
     kind: bytes  # empty for bytes at the end that are no box
     content: bytes

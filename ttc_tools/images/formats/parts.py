@@ -21,7 +21,7 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class Part:
-    """One segment, chunk or box of a file, with what it is for."""
+    """This is one segment, chunk or box of a file, with what it is for."""
 
     data: bytes
     role: Role = "pixels"

@@ -62,7 +62,7 @@ def _hdr_parameters(frame: Any, display_name: str, level_name: str) -> list[str]
 
 @dataclass(frozen=True)
 class Coding:
-    """One way to encode a clip."""
+    """This is one way to encode a clip."""
 
     encoder: str
     layout: str  # FFmpeg's name for the pixel format

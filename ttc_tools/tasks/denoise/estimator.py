@@ -51,7 +51,10 @@ def _rms_norm(hidden: Tensor) -> Tensor:
 
 
 class _Conv(StoredLayer):
-    """A convolution that repeats the edges. Given (N, C) values and no image, one of side 1 is a dense layer."""
+    """This is a convolution that repeats the edges.
+
+    Given (N, C) values and no image, one of side 1 is a dense layer.
+    """
 
     def __init__(self, stored_as: str, inputs: int, outputs: int, side: int = 1, stride: int = 1) -> None:
         super().__init__(f"_{stored_as}", weight=(outputs, inputs, side, side), bias=(outputs,))
@@ -76,7 +79,7 @@ class _ResidualBlock(nn.Module):
 
 
 class _Attention(nn.Module):
-    """The layers of one turn of attention: places fill a few slots, the slots are summed up, and places read back."""
+    """Holds the layers of one turn of attention: places fill a few slots, which are summed up and read back."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -86,7 +89,7 @@ class _Attention(nn.Module):
 
 
 class _LogEnergies(StoredLayer):
-    """A bank of zero-mean filters at stride 2, for an image that has been halved `level` times."""
+    """This is a bank of zero-mean filters at stride 2, for an image that has been halved `level` times."""
 
     def __init__(self, level: int, width: int) -> None:
         super().__init__(str(level), filters=(width, 3, BANK_SIZE, BANK_SIZE), floor=(width,))
@@ -100,9 +103,10 @@ class _LogEnergies(StoredLayer):
 
 
 class MapEstimator(Network):
-    """A small network on the log energies of filters, and on brightness. It works at an eighth of the image's size.
+    """This is a small network on the log energies of filters, and on brightness.
 
-    Every place reads one summary of the picture's noise, so that flat parts inform textured ones.
+    It works at an eighth of the image's size. Every place reads one summary of the picture's noise, so that flat parts
+    inform textured ones.
     """
 
     def __init__(self, architecture: Architecture) -> None:

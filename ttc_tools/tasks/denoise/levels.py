@@ -17,7 +17,7 @@ _NATURAL_RATIO = 2  # A photo's channels differ in noise by up to this factor. A
 
 
 class Levels(NamedTuple):
-    """The scale of each of N pictures. The shapes are (N, 1, 1, 1), or (N, C, 1, 1) where channels differ."""
+    """This is the scale of each of N pictures. The shapes are (N, 1, 1, 1), or (N, C, 1, 1) where channels differ."""
 
     centre: Tensor  # The middle value of each channel.
     gains: Tensor  # Dividing each channel by its gain gives them all about the same noise.

@@ -13,7 +13,7 @@ SUB_DIRECTORIES = 330
 
 
 class Entry(NamedTuple):
-    """One tag of a directory, as it is stored."""
+    """This is one tag of a directory, as it is stored."""
 
     code: int
     type: int
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class Directory:
-    """The tags of one page, as they are stored."""
+    """These are the tags of one page, as they are stored."""
 
     entries: list[Entry]
     following: int  # the next one's offset

@@ -126,7 +126,7 @@ def display_options(page: Page, picture: Picture, destination: Destination) -> d
 
 
 def _with_exif(plain: io.BytesIO, exif: bytes, file: BinaryIO) -> None:
-    """tifffile writes no sub-folders of tags, so tifftools copies the file with them."""
+    """Copy a TIFF with these camera tags added. tifffile writes no sub-folders of tags, so tifftools does it."""
     import tifftools
 
     wanted = tifftools.read_tiff(io.BytesIO(exif.removeprefix(b"Exif\0\0")))["ifds"][0]["tags"]

@@ -1,5 +1,6 @@
 """Reading a TIFF as pages."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
@@ -11,6 +12,7 @@ import tifffile
 from PIL import Image
 
 from ttc_tools.errors import TtcError
+from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.images.formats.tiff import ome, stacks
 from ttc_tools.images.formats.tiff.directories import all_pages, open_tiff, read_directories
 from ttc_tools.images.formats.tiff.exif import EXIF_FOLDERS, EXIF_TAGS, exif_at
@@ -169,6 +171,8 @@ def _apply_masks(pages: list[Page]) -> None:
 def _check_stored(page: Any, file_size: int) -> None:
     """Raise TtcError if a page's pixels cannot all be in its file, before room is made for them."""
     check_whole(all(at + size <= file_size for at, size in zip(page.dataoffsets, page.databytecounts, strict=True)))
+    if page.is_tiled or not page.is_contiguous:  # tifffile would fill in the missing tiles or strips with zeros.
+        check_whole(len(page.dataoffsets) >= math.prod(page.chunked))
     if page.compression == tifffile.COMPRESSION.NONE and all(page.databytecounts):
         # Strips may share their bytes, and subsampled colour takes as little as a third of them.
         check_whole(page.size * np.max(page.bitspersample) / 8 <= 3 * file_size * len(page.dataoffsets))
@@ -193,6 +197,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
         check_size(max(page.size // page.samplesperpixel for page in main) if lazy else sum(sizes), max_megapixels)
         for page in headers:
             _check_stored(page, tiff.filehandle.size)
+            check_size(page.tilewidth * page.tilelength, max(max_megapixels, MAX_MEGAPIXELS))
         read_run, runs = (_lazy_run, _runs(main, members)) if lazy else (_read_run, _runs(headers, members))
         pages = [read_run(tiff, run, [members[page.offset] for page in run]) for run in runs]
         _apply_masks(pages)

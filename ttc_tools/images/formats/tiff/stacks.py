@@ -82,6 +82,9 @@ def memberships(tiff: Any, description: ome.Description | None) -> dict[int, Mem
                 found[page.offset] = Membership(
                     number, {a: at[index] for a, at in axes.items()}, planes, colour_samples, frame_shape
                 )
+    if tiff.is_imagej:  # A damaged description may hide the planes that follow a single header.
+        planes = len(offsets) + sum(member.planes - 1 for member in found.values())
+        _check_claim(tiff.imagej_metadata.get("images", 1), planes * tiff.pages.first.samplesperpixel, 0)
     return found
 
 

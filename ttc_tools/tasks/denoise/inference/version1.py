@@ -32,7 +32,7 @@ class _Dense(StoredLayer):
 
 
 class BlockEstimator(Network):
-    """A small network over the statistics of a group of blocks. It learns which blocks show noise alone.
+    """This is a small network over the statistics of a group of blocks. It learns which blocks show noise alone.
 
     An estimate is a row of log σ, then the conditions for the critics. Scaling or offsetting the image changes only σ.
     """
