@@ -182,6 +182,7 @@ class Model:
             return self.applier.noise_map(raster.to_device(self.device), options)
 
     def _apply_to_image(self, image: Pixels, axes: str | None, stops: Sequence[int], options: Options) -> list[Pixels]:
+        """Return a caller's image after each number of steps in `stops`, in the form that it came in."""
         if isinstance(image, Image.Image) and axes is None:  # which may have a colour profile
             return [pil_like(image, page) for page in self.render(page_of(image), stops, options)]
         given = ArrayInput(image, axes)

@@ -59,6 +59,7 @@ class Plan:
         return file.with_name(f"{file.stem}{f'_{suffix[1:]}' * shared}.tif")
 
     def _namesakes(self, folder: Path) -> dict[str, list[Path]]:
+        """Return a folder's images by their stems, in small letters. Each folder is listed once."""
         if folder not in self._stems:
             self._stems[folder] = {}
             for file in filter(is_image_name, folder.iterdir() if folder.is_dir() else ()):
@@ -107,6 +108,7 @@ class Plan:
         self.pairs = {name: pair for name, pair in self.pairs.items() if pair[0] not in outputs}
 
     def _check_clashes(self) -> None:
+        """Raise TtcError if two inputs have one output, or an output would replace another input."""
         claimed: dict[str, Path] = {}
         pairs = [pair for pair in self.pairs.values() if pair[0] not in self.named_outputs]
         sources = {os.path.realpath(file) for file, _ in pairs}
@@ -118,6 +120,7 @@ class Plan:
 
 
 def _check_named(file: Path, out: Path, depth: str | None) -> None:
+    """Raise TtcError if a file's result cannot be written under the one name that was given."""
     if is_video_name(file):
         if not is_video_name(out):
             raise TtcError(f"cannot write a video as {out}: use one of {', '.join(VIDEOS)}")

@@ -34,6 +34,7 @@ class Renderer:
         )
 
     def _unrounded(self, pages: list[Page]) -> list[Page]:
+        """Return pages after the steps, as floats wherever rounding them now would lose something."""
         stops = [self.model.count_steps(self.options.steps)]
         paths = self.model.render_all(pages, stops, self.options, lambda page: depth.changes_depth(page, self.depth))
         return [path[0] for path in paths]
@@ -50,17 +51,20 @@ class Renderer:
         return [with_axes(page, self.axes) for page in pages]
 
     def _render(self, picture: Picture, named: list[Page], name: str) -> list[Page]:
+        """Return the results for `named`, which are a picture's pages with the user's axes, under the file's own axes."""
         results = list(map(with_own_axes, self._pages(named), picture.pages))
         if any(depth.changes_depth(page, self.depth) for page in picture.pages):
             return results
         return counts.settle_types(picture, results, floats=not self.depth and depth.format_holds(name, "float"))
 
     def _at_depth(self, picture: Picture, results: list[Page]) -> list[Page]:
+        """Return the results at the depth that was asked for, if that is not the picture's own."""
         if not self.depth or not any(depth.changes_depth(page, self.depth) for page in picture.pages):
             return results
         return [depth.convert_depth(picture, *pair, self.depth) for pair in zip(picture.pages, results, strict=True)]
 
     def _with_pages(self, picture: Picture, pages: list[Page]) -> Picture:
+        """Return the picture with new pages, marked to be laid out anew if its file cannot hold their depth."""
         if any(depth.changes_depth(page, self.depth) for page in picture.pages) and not depth.keeps_layout(picture):
             picture = replace(picture, relaid=True)
         return replace(picture, pages=pages)

@@ -118,6 +118,7 @@ class Batch:
         return False
 
     def _write_extras(self, picture: Picture, results: list[Page]) -> None:
+        """Write the residual, noise map, sheet and animation that were asked for."""
         if self.extras.residual:
             figures.write_residual(self.extras.residual, picture, replace(picture, pages=results))
         if self.extras.noise_map:
@@ -136,6 +137,8 @@ class Batch:
             raise TtcError(f"residuals, maps and sheets are not made of {what}")
 
     def _process_video(self, file: Path, target: Path) -> Written:
+        """Write a clip's result, and return the notes on it and each frame's noise."""
+
         def change(frames: Iterator[Page]) -> Iterator[Page]:
             for page in self._renderer.frames(frames):
                 noise.extend(page.noise)
@@ -162,6 +165,10 @@ class Batch:
         return [*guesses, *notes], tuple(noise)
 
     def _process_image(self, plan: Plan, file: Path, target: Path, done: bool) -> Written:
+        """Write an image's result, and return the notes on it and each plane's noise.
+
+        If `done`, only extras are written.
+        """
         picture = read_picture(file, self.max_megapixels, lazy=True)
         # A file that is misnamed, or has no extension, stays what it is.
         stays = suffix_of(target) == suffix_of(file) and picture.format not in ONLY_READ.values()
@@ -191,6 +198,7 @@ class Batch:
         return notes, tuple(each for page in result.main_pages for each in page.noise)
 
     def _process(self, plan: Plan, file: Path, target: Path) -> Outcome:
+        """Process one file unless that is already done, and record its output."""
         if file in plan.named_outputs:
             return Outcome(file, target, "skipped", (IS_OUTPUT,))
         work = digest(self._settings_digest, file_digest(file))
@@ -206,6 +214,7 @@ class Batch:
         return Outcome(file, target, "written", (*([NO_NOISE] if noise and not any(noise) else []), *notes), noise)
 
     def _attempt(self, plan: Plan, pair: tuple[Path, Path]) -> Outcome:
+        """Process one file, and turn any error into a failed outcome."""
         try:
             return self._process(plan, *pair)
         except TtcError as error:

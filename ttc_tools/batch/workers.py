@@ -72,6 +72,7 @@ class Gatherer[Item, Result]:
         return mine.result()
 
     def _serve(self, requests: list[tuple[list[Item], Future[list[Result]]]]) -> None:
+        """Answer these requests with one call of the function, or with a call each if that fails."""
         try:
             results = iter(self._function([item for items, _ in requests for item in items]))
         except Exception as error:

@@ -177,6 +177,7 @@ class Architecture(Record, frozen=True):
         return shapes
 
     def _block_estimator_shapes(self) -> Shapes:
+        """Return the shapes of the five dense layers of format version 1's estimator."""
         features, width = BANDS * self.channels + 4, 64
         sizes = [
             (width, features),

@@ -34,6 +34,7 @@ def _flag(name: str) -> str:
 
 
 def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
+    """Return the command's parameters for the options that belong to these tasks."""
     found: dict[str, tuple[Any, Any]] = {}
     for field in (field for task in tasks for field in fields(task.options)):
         if command_line := field.metadata["command_line"]:
@@ -47,6 +48,7 @@ def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
 
 
 def _check_inputs(inputs: list[Path], output: str | None, task: Task, depth: str | None) -> None:
+    """Raise TtcError if the inputs or the output are wrong, before any time is spent on learning a style."""
     from ttc_tools.batch.plan import make_plan
 
     make_plan(inputs, output, task.suffix, depth)
@@ -125,6 +127,7 @@ def make_command(task: Task | None) -> Callable[..., None]:
 
 
 def _report(outcome: "Outcome") -> None:
+    """Print what became of one file."""
     from ttc_tools.batch.runner import NO_NOISE
 
     for message in outcome.messages if outcome.status != "skipped" else ():  # The last line counts those.
@@ -144,6 +147,7 @@ def _report(outcome: "Outcome") -> None:
 
 
 def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcement: str) -> None:
+    """Run a batch with a progress bar, print the count of its outcomes, and exit with 1 if any failed."""
     counts: Counter[str] = Counter()
     # Closing drops the files that are queued for other threads, so that Ctrl-C stops at once.
     with progress(quiet_at_first=True) as show, closing(batch.run(plan, pairs)) as outcomes:

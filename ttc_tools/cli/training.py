@@ -17,6 +17,8 @@ from ttc_tools.trainer import checkpoint_path
 
 
 def _default_output(source: Path | None, target: Path | None, degrade: list[str] | None, task: str) -> Path:
+    """Return a name for the bundle that says what it was trained on."""
+
     def name(path: Path) -> str:
         return path.stem if path.is_file() else path.resolve().name
 

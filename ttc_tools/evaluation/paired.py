@@ -30,6 +30,7 @@ def names_match(source: Path, target: Path) -> bool:
 
 
 def _read_pairs(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
+    """Yield each source page with the target page of the same name."""
     for file, partner in match_by_name(source, target).items():
         ours, theirs = read_picture(file).main_pages, read_picture(partner).main_pages
         if [_values(page).shape for page in ours] != [_values(page).shape for page in theirs]:
@@ -38,6 +39,7 @@ def _read_pairs(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
 
 
 def _make_pairs(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple[Page, Page]]:
+    """Yield a degraded copy of each of the target's planes, with what restoring it should give."""
     for index, file in enumerate(find_images(target)):
         for page, plane in read_picture(file).planes():
             scale, spoil = Scale.between(*page.value_range), parse_degradation(specs, clipped=plane.dtype == np.uint8)

@@ -24,6 +24,7 @@ FEATURES = "timm/inception_v3.tv_in1k"
 
 
 def _feature_network() -> torch.nn.Module:
+    """Return Inception v3 without its classifier, fetching it from the Hub if need be."""
     import timm
 
     try:

@@ -30,6 +30,7 @@ def _frame_dimensions(page: Page) -> list[int]:
 
 
 def _colour(page: Page, letter: str) -> Colour:
+    """Return what a page's samples are if they are named by this letter: S for colour, or C for channels."""
     if letter == "S" and page.colour == "channels":
         if page.colours > 4:
             raise TtcError(f"its {page.colours} channels cannot be colours")

@@ -47,6 +47,7 @@ def _from_lab(page: Page) -> Page:
 
 
 def _to_lab(page: Page, target: Page) -> Page:
+    """Return a page of sRGB floats as Lab, stored as `target` is."""
     zero, unit = _lab_units(target)
     shares = _apply_matrix(np.linalg.inv(_TO_RGB), _srgb_to_linear(page.pixels[..., :3]))
     roots = np.where(shares > _KNEE**3, np.cbrt(shares), shares / (3 * _KNEE**2) + 4 / 29)

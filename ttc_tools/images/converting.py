@@ -56,6 +56,7 @@ def _upright_exif(exif: bytes) -> bytes | None:
 
 
 def _fit_colours(page: Page, name: str, notes: list[str]) -> Page:
+    """Return a page in a colour space that the format `name` can describe. HDR that it cannot mark is refused."""
     holds = _FORMATS[name]
     if page.colour_codes and not holds.colour_codes:
         if is_hdr(page):

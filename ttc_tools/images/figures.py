@@ -57,6 +57,7 @@ def _sheet_steps(steps: int) -> list[int]:
 
 
 def _write_sheet(path: Path, frames: Sequence[np.ndarray]) -> None:
+    """Write a few of the frames side by side, each with its number of steps below it."""
     height, width = frames[0].shape[:2]
     shown, caption = _sheet_steps(len(frames) - 1), max(height // 16, 16)
     sheet = Image.new("RGB", (len(shown) * (width + _GAP) - _GAP, height + caption), "white")

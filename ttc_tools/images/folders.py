@@ -110,6 +110,7 @@ def images_at(location: Path, passed_over: list[Path] | None = None) -> list[Pat
 
 
 def _by_name(folder: Path) -> dict[Path, Path]:
+    """Return a tree's images by their paths inside it, without extensions."""
     named: dict[Path, Path] = {}
     for file in find_images(folder):
         if (other := named.setdefault(file.relative_to(folder).with_suffix(""), file)) != file:

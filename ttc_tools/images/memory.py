@@ -10,6 +10,7 @@ _DIRECT_MODES = {"L", "LA", "RGB", "RGBA", "CMYK", "I", "F", "I;16", "I;16L", "I
 
 
 def _direct_mode(image: Image.Image) -> str:
+    """Return the Pillow mode, without a palette or a colour key, that holds all of an image."""
     if image.mode in _DIRECT_MODES and "transparency" not in image.info:
         return image.mode
     if image.mode in ("1", "L", "La"):

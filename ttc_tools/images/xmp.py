@@ -37,6 +37,8 @@ def _role(entry: Any) -> str:
 
 
 def _prune(element: Any, names: re.Pattern[str], roles: set[str]) -> None:
+    """Remove from an element, at any depth, the properties with these names and the list entries with these roles."""
+
     def is_false(node: Any) -> bool:
         return bool(names.fullmatch(f"{node.namespaceURI}{node.localName}"))
 

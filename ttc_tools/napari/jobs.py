@@ -23,8 +23,6 @@ _MOST_ADAPTED = 2**27  # samples of a layer
 class Cancelled(Exception):
     """Ends a job that the user has cancelled."""
 
-    pass
-
 
 @dataclass
 class Job(Observer):

@@ -99,6 +99,7 @@ class Panel(widgets.Container):
         self.residual.enabled = self.noise.enabled = model.kind.restores
 
     def _add_bundle(self, path: Path) -> None:
+        """Add a bundle file to the list and choose it, or say why it cannot be used."""
         try:
             _loaded(path).kind.check_takes_images()
         except TtcError as error:
@@ -126,6 +127,7 @@ class Panel(widgets.Container):
             self._running[0].cancelled.set()
 
     def _tick(self) -> None:
+        """Show the running job's progress or its result, and keep the preview up to date."""
         if self._running:
             job, future, then, preview = self._running
             if not preview:
@@ -155,6 +157,7 @@ class Panel(widgets.Container):
             self._viewer.layers.remove(PREVIEW)
 
     def _preview(self) -> None:
+        """Start a job for the part that is on screen, if that or the settings have changed."""
         layer, axes, model, options = self.layer.value, self.axes.value.upper(), self._model, self._options()
         if layer is None or not self.live.value or self._viewer.dims.ndisplay != 2:
             self._drop_preview()
@@ -181,6 +184,7 @@ class Panel(widgets.Container):
         self._start(lambda job: jobs.process_layer(job, model, data[view], own, options), show, preview=True)
 
     def _run(self) -> None:
+        """Start a job for the whole layer, whose results become new layers."""
         layer, axes, model, options = self.layer.value, self.axes.value.upper(), self._model, self._options()
         if layer is None:
             self._say("Open an image first.")
@@ -204,6 +208,7 @@ class Panel(widgets.Container):
         self._start(lambda job: jobs.process_layer(job, model, layers.full_data(layer), axes, options, extras), show)
 
     def _adapt(self) -> None:
+        """Start a job that trains a denoiser on the layer, which is then chosen."""
         layer, axes, device = self.layer.value, self.axes.value.upper(), str(self._model.device)
         if layer is None:
             self._say("Open an image first.")

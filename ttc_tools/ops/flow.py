@@ -39,6 +39,7 @@ def estimate_flow(own: Tensor, others: Tensor, variance: Tensor) -> Tensor:
             padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1],
         )
         slope = torch.cat([sideways, downwards], 1) / 2
+        # Each pixel solves a 2×2 system with the structure tensor of the window around it, for three refinements.
         xx, yy, xy = wide_blur(torch.cat([slope.square(), slope.prod(1, keepdim=True)], 1), window).unbind(1)
         xx, yy = (each + _STIFFNESS * variance.reshape(-1, 1, 1) for each in (xx, yy))
         for _ in range(3):

@@ -19,6 +19,7 @@ _ORDER = "NTZCYXS"  # N is separate images, C is independent channels, and S is 
 
 
 def _check_axes(axes: str, shape: Sequence[int]) -> str:
+    """Return `axes` if they name each dimension of this shape once, and else raise TtcError."""
     if not (
         isinstance(axes, str) and {*"YX"} <= set(axes) <= {*"TZCYXS"} and len(set(axes)) == len(axes) == len(shape)
     ):

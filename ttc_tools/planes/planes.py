@@ -80,6 +80,7 @@ class Planes:
         return self._mask[place] if self._mask is not None and self._mask[place].any() else None
 
     def _has_few_counts(self, place: Place) -> bool:
+        """Return whether a plane's shown values are so low that rounding its result could lose signal."""
         plane, hidden = self.raster.pixels[place], self._hidden(place)
         if hidden is not None:
             if hidden.all():
@@ -121,6 +122,7 @@ class Planes:
         return Plane(shown, hidden, [each[place] for each in self._results], place, self.raster)
 
     def _rounding_loses_signal(self, plane: Plane, result: Tensor) -> bool:
+        """Return whether rounding would change the total of a plane's shown result by too much."""
         shown = ... if plane.hidden is None else ~plane.hidden
         if plane.hidden is not None and plane.hidden.all():
             return False

@@ -91,11 +91,6 @@ def precision(device: torch.device, mode: Mode = "full", repeatable: bool = True
         yield
 
 
-def current_mode() -> Mode:
-    """Return the mode of the innermost `precision` block on this thread."""
-    return _mode.get()
-
-
 def hidden_type(x: Tensor) -> torch.dtype:
     """Return the type for a network's hidden layers, given its input `x`. It has 16 bits in `mixed` mode."""
     if _mode.get() != "mixed":

@@ -24,6 +24,7 @@ class Stopwatch:
                 self._thread.start()
 
     def _beat(self) -> float:
+        """Record a pause if the last beat was long ago, and return the time."""
         with self._lock:
             now = monotonic()
             if now - self._last_beat > _PAUSE_SECONDS:

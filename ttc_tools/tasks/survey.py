@@ -19,6 +19,7 @@ class _Statistics:
 
 
 def _measure(patches: Tensor) -> _Statistics:
+    """Return the statistics of NCHW patches that tell noise, blur and haze from a change of style."""
     x = patches[:: max(len(patches) // 400, 1)].cpu().mean(1, keepdim=True) * 127.5
     energy = Spectrum(1)(split_blocks(x))[:, :, 0]
     fine, coarse = energy[..., 3:5].mean(2).sqrt(), energy[..., 1:3].mean(2).sqrt()

@@ -21,6 +21,7 @@ def checkpoint_path(output: Path) -> Path:
 
 
 def _check_output(path: Path | None, resume: bool, overwrite: bool) -> None:
+    """Raise TtcError if the run would replace a bundle or a checkpoint unasked, or cannot write there."""
     if resume and (path is None or overwrite):
         raise TtcError("--resume needs an output to go on with, and cannot go with --overwrite")
     if path is not None:

@@ -167,6 +167,7 @@ def _training_mode(device: torch.device) -> Iterator[None]:
 
 
 def _announcement(run: Run, adapts: bool) -> str:
+    """Return the line that tells the user what the run will do, and how long that will take."""
     settings, position = run.settings, run.position
     where = str(run.device) + (f" × {world_size()}" if world_size() > 1 else "")
     verb = "Resuming" if position.stage or position.iteration else "Adapting" if adapts else "Training"
@@ -180,6 +181,7 @@ def _announcement(run: Run, adapts: bool) -> str:
 
 
 def _to_model(recipe: Recipe, run: Run) -> Model:
+    """Return a run's stack as a model, with a manifest and weights in float16."""
     position = run.position
     fields = {
         "task": run.settings.task,

@@ -51,6 +51,7 @@ class _Shared:
         self.run, self.sides, self._share = run, sides, share
 
     def _pool(self, held_out: bool) -> Pool:
+        """Return a pool of source samples, for training or held out, whose size suits a step's share of the run."""
         run, settings = self.run, self.run.settings
         count, chunks = settings.batch_size, 1
         if not settings.method.fresh_samples:
@@ -71,6 +72,7 @@ class _Shared:
         return self._pool(held_out=True)
 
     def minibatch(self) -> tuple[Tensor, Tensor]:
+        """Draw crops of pushed source samples and of the target."""
         size, sides = self.run.settings.batch_size, self.sides
         batch = random_crops(self.pool.samples, size, sides.crop)
         if "y" not in batch:

@@ -126,6 +126,7 @@ class Run:
             clock.allot()
 
     def _iterate(self, stage: Stage, learner: Learner, done: float, clock: Clock) -> None:
+        """Run one round of iterations, and report it. Raises Diverged if the loss is no longer finite."""
         position, began = self.position, time.monotonic()
         count = min(self.round, (stage.iterations or 10**12) - position.iteration)
         stage.refresh(position.iteration)

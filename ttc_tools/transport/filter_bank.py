@@ -129,6 +129,10 @@ class FilterBankCritic(Critic, Network):
         return True
 
     def _kernels(self, x: Tensor) -> list[Kernels]:
+        """Return each layer's kernels for images like `x`.
+
+        While the weights are frozen, they are prepared only once.
+        """
         key = int(x.shape[1]), hidden_type(x)
         if not self._is_frozen():
             return prepare_kernels(self.layers, self.architecture, *key)

@@ -119,6 +119,7 @@ class Container:
         return result
 
     def _read_data(self, fields: _Fields, stores: tuple[bytes, bytes]) -> None:
+        """Give each item its bytes, as the `iloc` box locates them in the file or in the meta box's own store."""
         offset_size, length_size = divmod(fields.number(1), 16)
         base_size, index_size = divmod(fields.number(1), 16)
         size, room = 2 if fields.version < 2 else 4, 2 * len(stores[0]) + _SHARED_BYTES
@@ -139,6 +140,7 @@ class Container:
             item.data = b"".join(extents)
 
     def _read_properties(self, children: list[Box]) -> None:
+        """Give each item the properties that the `ipma` boxes associate with it."""
         properties = split(dict(children)[b"ipco"])
         for fields in (_Fields(box.content) for box in children if box.kind == b"ipma"):
             size = 1 + fields.flags % 2
@@ -169,6 +171,7 @@ class Container:
         return 1 + max([*self.items, *(int.from_bytes(group.content[4:8]) for group in groups)])
 
     def _meta(self, data_start: int) -> Box:
+        """Return the meta box that describes all the items, whose data will begin at `data_start` in the file."""
         properties = list(dict.fromkeys(box for item in self.items.values() for box in item.properties))
         entries, places, associations, ends = [], b"", [], [data_start, 0]
         for number, item in sorted(self.items.items()):

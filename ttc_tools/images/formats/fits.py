@@ -56,6 +56,7 @@ def _is_gzipped(path: Path) -> bool:
 
 
 def _unpacked_size(path: Path) -> int:
+    """Return a file's size once any gzip is undone, or 0 if that is cut short."""
     with (gzip.open if _is_gzipped(path) else open)(path, "rb") as file:
         try:
             return file.seek(0, os.SEEK_END)
@@ -64,6 +65,7 @@ def _unpacked_size(path: Path) -> int:
 
 
 def _page(path: Path, number: int, hdu: Any, max_megapixels: float, may_stream: bool) -> Page:
+    """Return one unit as a page. It is lazy if it is too large to hold and the file `may_stream`."""
     shape, header = hdu.shape, hdu.header
     colour = shape[:-2] == (3,) and "CTYPE3" not in header
     dtype = hdu.section[(slice(0, 1),) * len(shape)].dtype
@@ -146,6 +148,7 @@ def _new_units(fits: Any, hdus: Any, picture: Picture) -> Iterator[Any]:
 
 
 def _stream(fits: Any, file: BinaryIO, header: Any, page: Page) -> None:
+    """Write a lazy page as a file's only unit, one plane at a time."""
     for key in ("CHECKSUM", "DATASUM"):
         header.remove(key, ignore_missing=True)
     with fits.StreamingHDU(file.name, header) as stream:
@@ -157,6 +160,7 @@ def _stream(fits: Any, file: BinaryIO, header: Any, page: Page) -> None:
 
 
 def _write(fits: Any, file: BinaryIO, hdus: list[Any], page: Page, gzipped: bool) -> None:
+    """Write the units as a file. If the first `page` is lazy, its planes are streamed."""
     if page.load and gzipped:
         raise TtcError("a stack that is too large to hold cannot be gzipped; write a .fits")
     if page.load:

@@ -41,6 +41,7 @@ def _palette_length(flags: bytes) -> int:
 
 
 def _split(data: bytes) -> list[Part]:
+    """Return a file's header, blocks and trailer as parts. Raises TtcError if it is cut short."""
     at, late = 13 + _palette_length(data[10:11]), False
     parts = [Part(b"GIF89a" + data[6:at])]
     while (start := data[at : at + 1]) != b";":
@@ -89,6 +90,7 @@ def _frame(image: Image.Image) -> Image.Image:
 
 
 def _encode(page: Page, **options: object) -> bytes:
+    """Return a page's frames as the bytes of a GIF with no metadata but `options`."""
     pixels = page.stored
     if len(pixels) > 1:
         options["disposal"] = 2 if page.has_alpha else 1

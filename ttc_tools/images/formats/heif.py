@@ -70,6 +70,7 @@ def _property(container: Container, number: int, kind: bytes, opening: bytes = b
 
 
 def _orientation(item: Item) -> int:
+    """Return the EXIF orientation that an item's rotations and mirrorings add up to."""
     stored = shown = np.arange(6).reshape(1, 2, 3, 1)
     for kind, content in item.properties:
         if kind in _TURNS:
@@ -82,6 +83,7 @@ def _colour_codes(nclx: bytes | None) -> tuple[int, int] | None:
 
 
 def _page(container: Container, number: int) -> Page:
+    """Decode one picture of a container as an upright page."""
     alone, orientation = bytes(replace(container, primary=number, outside=[])), _orientation(container.items[number])
     if _is_avif(container):
         import imagecodecs
@@ -100,6 +102,7 @@ def _page(container: Container, number: int) -> Page:
 
 
 def _item_part(item: Item) -> Part:
+    """Return an item as a part, which says whether it outlives new pixels and what a note calls it."""
     if b"rdf+xml" in item.label:
         return Part(item.data, "carried", xmp=item.data)
     if b"c2pa" in item.label:
@@ -110,6 +113,7 @@ def _item_part(item: Item) -> Part:
 
 
 def _box_part(box: Box) -> Part:
+    """Return one of the file's outer boxes as a part."""
     if box.kind == b"uuid" and box.content.startswith(_C2PA):
         return Part(box.content, "false", SIGNATURE)
     if box.kind == b"moov":
@@ -125,6 +129,7 @@ def _extras(container: Container) -> list[str]:
 
 
 def _read_animation(data: bytes, container: Container, max_megapixels: float) -> Picture:
+    """Read an animated AVIF through Pillow."""
     image = AvifImagePlugin.AvifImageFile(io.BytesIO(data))
     page = pillow.decode(image, max_megapixels)
     nclx, coding = (re.search(rb"(?s)" + mark, data) for mark in (rb"colr(nclx.{4})", rb"av1C\x81.(.)"))
@@ -190,6 +195,7 @@ def _encode(page: Page, name: str) -> Container:
 
 
 def _replace_picture(container: Container, number: int, page: Page, name: str, stripped: bool) -> None:
+    """Give the item `number` this page's pixels, keeping its properties and whatever refers to it."""
     coded, old = _encode(page, name), container.items[number]
     # HEIC's decoder applies the crop, and AVIF's does not.
     crop = {b"clap"} if name == "AVIF" and not (stripped and _orientation(old) != 1) else set()
@@ -223,6 +229,7 @@ def _replace_picture(container: Container, number: int, page: Page, name: str, s
 
 
 def _from_elsewhere(picture: Picture, name: str) -> Container:
+    """Return a new container for a picture from another format, with its profile, EXIF and XMP."""
     page = picture.pages[0]
     container = _encode(page, name)
     main = container.items[container.primary]

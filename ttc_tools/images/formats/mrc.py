@@ -72,6 +72,7 @@ def read(path: Path, max_megapixels: float) -> Picture:
 
 
 def _new_header(mrcfile: Any, file: BinaryIO, page: Page) -> Any:
+    """Return a header for a page from another format, with its shape and voxel size."""
     with mrcfile.new(file.name, overwrite=True) as blank:
         header = blank.header.copy()
     count, height, width, _ = page.pixels.shape

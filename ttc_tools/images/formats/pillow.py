@@ -11,6 +11,7 @@ from ttc_tools.images.picture import ORIENTATION, Page, Picture, check_size
 
 
 def _animation(image: Image.Image) -> Page:
+    """Return all the frames of an animation as one page, with their durations. Alpha is kept only if it is used."""
     frames, durations = [], []
     mode = "LA" if image.mode in ("1", "L", "LA") and image.format == "PNG" else "RGBA"
     two_level, poster = image.mode == "1", bool(image.info.get("default_image"))

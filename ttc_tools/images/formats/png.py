@@ -44,6 +44,7 @@ def _xmp_chunk(packet: bytes) -> bytes:
 
 
 def _split(data: bytes) -> list[Part]:
+    """Return a file's signature, chunks and trailer as parts. Raises TtcError if it is cut short."""
     parts, at, kind, late = [Part(data[:8])], 8, b"", False
     while kind != b"IEND":
         kind, end = data[at + 4 : at + 8], at + 12 + int.from_bytes(data[at : at + 4])
@@ -91,6 +92,7 @@ def _alpha_to_key(frame: np.ndarray, key: Any) -> np.ndarray:
 
 
 def _encode(page: Page, notes: list[str]) -> list[Part]:
+    """Return a page as the chunks of a PNG with no metadata."""
     key = None if page.details.get("mode") in ("1", "P") else page.details.get("key")
     frame = page.stored[0] if key is None else _alpha_to_key(page.stored[0], key)
     if frame.itemsize > 1:

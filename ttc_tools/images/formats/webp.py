@@ -37,6 +37,7 @@ def _chunk(kind: bytes, content: bytes) -> bytes:
 
 
 def _split(data: bytes) -> list[Part]:
+    """Return a file's chunks and trailer as parts. Raises TtcError if it is cut short."""
     parts, at, size = [], 12, 8 + int.from_bytes(data[4:8], "little")
     check_whole(size <= len(data))
     while at + 8 <= size:

@@ -51,6 +51,7 @@ def display_matrix(video: Any, frame: Any) -> list[int] | None:
 
 
 def _decoder(video: Any) -> Any:
+    """Return a decoder for a stream that gives its alpha too."""
     context = video.codec_context
     has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in video.metadata.items())
     if has_alpha and context.name in _ALPHA_DECODERS:
@@ -63,6 +64,7 @@ def _decoder(video: Any) -> Any:
 
 
 def _decode(source: Any, video: Any, on_other: Callable[[Any], None]) -> Iterator[Any]:
+    """Yield a stream's frames as they are decoded. Raises TtcError if any is damaged or missing."""
     decoder, packets, frames = _decoder(video), 0, 0
     for packet in source.demux():
         if packet.stream.index != video.index:

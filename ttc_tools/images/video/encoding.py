@@ -74,6 +74,7 @@ class Coding:
         return pixels.convert(frame, self.layout, first.width, first.height)
 
     def _options(self, video: Any, first: Any) -> dict[str, str]:
+        """Return the encoder's options: its quality, and what it must carry over from the `first` frame."""
         options = dict((LOSSLESS_OPTIONS if self.lossless else _LOSSY_OPTIONS).get(self.encoder, {}))
         if self.encoder.startswith("libx264"):
             if parameters := _hdr_parameters(first, "mastering-display", "cll"):

@@ -93,6 +93,7 @@ class _Rewriter:
                 stream.metadata.update(_tags(source.streams[index]))
 
     def _copy_packets(self) -> None:
+        """Write the packets of sound and subtitles that have been read so far."""
         while self._unsent:
             if (packet := self._unsent.popleft()).size and packet.stream.index in self._copies:
                 shift = round(self._start / float(packet.time_base))

@@ -123,6 +123,7 @@ class Applier(applying.Applier):
         return TiledDenoiser(self.stack, stops, options, tile, deep=any(plane.pixels.itemsize > 1 for plane in planes))
 
     def _denoise_series(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
+        """Denoise planes that follow each other, each with its neighbours' help if the bundle has a noise map."""
         denoiser, run = self._denoiser(planes, stops, options, tile), self._with_estimates(planes, options, tile)
         if self._maps and len(run) > 1:
             page = planes[0].raster.page
@@ -133,6 +134,7 @@ class Applier(applying.Applier):
                 denoiser.denoise_batch([plane], [noise.scale], [noise])
 
     def _denoise_singles(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> None:
+        """Denoise planes that have no neighbours, in batches of one shape. Those with no noise are left alone."""
         for some in batch_planes(planes, tile**2):
             noises: list[Noise] = []
             if self._estimates:

@@ -133,6 +133,7 @@ class Recipe(recipe.Recipe):
             run.position.phases += [] if "harvest" in run.position.phases else ["harvest"]
 
     def _refining(self, run: Run, share: float) -> list[Stage]:
+        """Return the stages of refinement, with `share` of the time. A source's noise is fitted again between two."""
         settings, count, maker = self.settings, self.settings.refine_iterations, self.pair_maker
         assert maker is not None
         rounds: list[tuple[str, float, Callable[[], None] | None]] = [("refining", 1, None)]

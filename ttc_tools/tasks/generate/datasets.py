@@ -22,6 +22,7 @@ _LARGEST_SIDE = 256
 
 
 def _from_torchvision(name: str) -> np.ndarray:
+    """Return the training images of a named data set, downloading it into the user's cache if need be."""
     import torchvision
 
     try:
@@ -33,6 +34,7 @@ def _from_torchvision(name: str) -> np.ndarray:
 
 
 def _from_npz(path: Path) -> np.ndarray:
+    """Return the only array in an .npz file, or the one for training."""
     try:
         with np.load(path) as file:
             names = [name for name in ("train", "x_train", "images") if name in file] or list(file)
@@ -44,6 +46,7 @@ def _from_npz(path: Path) -> np.ndarray:
 
 
 def _from_folder(folder: Path, warn: Callable[[str], None]) -> np.ndarray:
+    """Return a folder's images as NHWC from 0 to 1. They must be of one size."""
     files, images, values = find_images(folder), [], 0
     for file in random.Random(0).sample(files, len(files)):
         try:

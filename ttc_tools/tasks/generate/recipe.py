@@ -17,6 +17,7 @@ from ttc_tools.training.stages import Stage
 
 
 def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architecture:
+    """Return InfoGAN's critic if that is the name, and else a smaller one that fits images of this size."""
     if name == "InfoGAN":
         return paper_critic(channels, size, [(64, 4, 2), (128, 4, 2)], [1024])
     layers: tuple[Layer, ...] = (Layer(32, 4, 2), Layer(48, 4, 2))

@@ -32,6 +32,7 @@ _SEVERAL, _MANY = 20, 100  # pictures
 
 
 def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architecture:
+    """Return SNDCGAN's critic if that is the name, and else the filter-bank critic for styles."""
     if name == "SNDCGAN":
         return paper_critic(
             channels,
@@ -47,6 +48,7 @@ class Recipe(recipe.Recipe):
     """Trains a style."""
 
     def _images(self, path: Path, whole: bool = False) -> Corpus:
+        """Load a folder at the scale of styles or, if `whole`, with each image reduced to one patch."""
         settings = self.settings
         side = settings.patch_size if whole else max(_STYLE_SIDE, settings.patch_size)
         # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
@@ -78,6 +80,7 @@ class Recipe(recipe.Recipe):
         return {"palette": palette}
 
     def _photos(self, count: int, held_out: bool) -> Tensor:
+        """Draw source patches, some of them in other hues and exposures if the style has a palette."""
         x = random_patches(self.source.side(held_out and self.source_path is not None), count)
         if self._has_palette:
             wide = round(count * (_WIDENED if self.source_path else 0.8))
@@ -121,6 +124,7 @@ class Recipe(recipe.Recipe):
         self.note(f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps.")
 
     def _improves(self, run: Run, rows: dict[str, Tensor], target: Tensor) -> bool:
+        """Return whether the last of the rows is nearer the target than the one before it, and show them all."""
         _, before, after = distances = [sliced_distance(row, target) for row in rows.values()]
         shown = torch.stack([row[:8] for row in rows.values()]).add(1).div(2).movedim(2, -1)
         run.observer.comparison(shown.cpu().numpy(), [*rows])

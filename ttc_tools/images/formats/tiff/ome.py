@@ -23,6 +23,7 @@ _UUID = re.compile(r"urn:uuid:[\w-]+")
 
 
 def _root(xml: str) -> ElementTree.Element | None:
+    """Return the root element of some XML if it is OME's, and else None."""
     try:
         root = ElementTree.fromstring(xml)
     except ElementTree.ParseError:

@@ -104,6 +104,7 @@ class _Copy:
         return self.append(data)
 
     def drop(self, page: int, code: int, erase: bool = False) -> Entry | None:
+        """Remove a page's tag and return it, if it has one. With `erase`, its value is overwritten with zeros too."""
         entries = self.directories[page].entries
         entry = next((entry for entry in entries if entry.code == code), None)
         if entry:
@@ -182,6 +183,7 @@ def _describe(copy: _Copy, old: Any, new: Any, offsets: list[int], page: Page) -
 
 
 def _replace_pixels(copy: _Copy, pages: list[Page], headers: dict[int, Any]) -> None:
+    """Encode the pages that changed, put their pixels into the copy, and make their headers true."""
     changed, plain = [page for page in pages if not page.untouched], io.BytesIO()
     if not changed:
         return

@@ -28,6 +28,7 @@ UNDERSTOOD |= {*range(338, 342), 347, *range(512, 533), 34675, XMP, *EXIF_TAGS, 
 
 
 def _exif(tiff: Any, path: Path) -> bytes | None:
+    """Return the camera's tags on the first page as an EXIF block, if there are any."""
     tags = Image.Exif()
     tags.bigtiff, tags.endian = tiff.is_bigtiff, tiff.byteorder
     first = tiff.pages.first
@@ -55,6 +56,7 @@ def _values(tiff: Any, run: list[Any], planes: int, skipped: int | None) -> np.n
 
 
 def _no_data(first: Any, values: np.ndarray) -> np.ndarray | None:
+    """Return where the values equal GDAL's no-data value, or None if the page declares none."""
     with suppress(ValueError, TypeError), np.errstate(over="ignore"):
         fill = float(first.tags.valueof(NO_DATA))
         if values.dtype.kind == "f" and abs(fill) > 1e38:  # the type's limit, often written with few digits
@@ -64,6 +66,7 @@ def _no_data(first: Any, values: np.ndarray) -> np.ndarray | None:
 
 
 def _colour(first: Any, photometric: int, samples: int, colour_samples: bool) -> Colour:
+    """Return what a page's samples stand for. They are RGB only if `colour_samples` allows that."""
     if photometric == PHOTOMETRIC.RGB and colour_samples and samples >= 3:
         return "rgb"
     if photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and samples >= 3 and first.dtype.kind == "u":
@@ -127,6 +130,7 @@ def _read_run(tiff: Any, run: list[Any], members: list[stacks.Membership], skipp
 
 
 def _lazy_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Page:
+    """Return consecutive TIFF pages of one kind as a `Page` that reads each plane on demand."""
     planes = members[0].planes
 
     def load(index: int) -> Page:
@@ -140,6 +144,7 @@ def _lazy_run(tiff: Any, run: list[Any], members: list[stacks.Membership]) -> Pa
 
 
 def _runs(pages: list[Any], members: dict[int, stacks.Membership]) -> list[list[Any]]:
+    """Split a file's pages into runs of one size, type and stack."""
     # A page with a layout of its own starts a run, since a new file gets only the first of each.
     starts = accumulate(
         (bool(stacks.layout(page)) and page.description != before.description for before, page in pairwise(pages)),

@@ -22,7 +22,7 @@ from ttc_tools.tasks.denoise.training.simulation.files import mean_when_clipped
 from ttc_tools.training.corpus import Corpus
 
 _CLEAN = 0.04  # of the pairs have no noise, so that a clean image is still left alone
-_SPREAD = (0.75, 1.4)
+_SPREAD = (0.75, 1.4)  # The noise is made so many times as strong as was measured, since other shots differ.
 
 
 def _draw_rows(values: Tensor, count: int) -> Tensor:
@@ -41,6 +41,7 @@ def _draw_bands(offsets: Tensor, like: Tensor, axis: int) -> Tensor:
 def add_fitted_noise(clean: Tensor, model: NoiseModel, source: Corpus) -> tuple[Tensor, Tensor]:
     """Return noisy images and their targets: `clean` with fresh noise from the model, saved as the source was."""
     size, lags = clean.shape[2], _draw_rows(model["correlations"], len(clean))
+    # White noise is filtered by the root of a measured power spectrum, which is the autocovariance's transform.
     lags = F.pad(lags, [0, size - lags.shape[2]] * 2).roll((-lags.shape[2] // 2,) * 2, (2, 3))
     response = torch.fft.rfft2(lags).real.clamp(min=0).sqrt()
     # Other shots have more or less colour noise than these, and more or less noise in all.

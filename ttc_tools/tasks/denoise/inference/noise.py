@@ -106,6 +106,7 @@ def typical_deviation(log_sigma: Tensor, level: Tensor) -> Tensor:
 def _map_by_tiles(
     stack: Stack, planes: list[tuple[Tensor, Scale]], levels: Levels, summary: Tensor, tile: int
 ) -> Tensor:
+    """Return the half-size maps of log σ for planes of one shape, given their pictures' levels and summaries."""
     height, width = planes[0][0].shape[:2]
     size = [round_up(side, MULTIPLE) // 2 for side in (height, width)]
     maps = torch.empty(len(planes), 1, *size, device=planes[0][0].device)
@@ -120,6 +121,7 @@ def _map_by_tiles(
 def _estimate_batch(
     stack: Stack, planes: list[tuple[Tensor, Scale]], varies: Tensor, tile: int, however_faint: bool
 ) -> Iterator[Noise]:
+    """Yield the noise of each of a few planes, which come with their rough scales. Only noisy ones are mapped."""
     estimator = stack.helper("estimator")
     cut = sample_patches(estimator, concatenate([pixels[None] for pixels, _ in planes]))
     columns = concatenate([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])

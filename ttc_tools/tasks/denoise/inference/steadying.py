@@ -10,6 +10,7 @@ _CUT = 2.0  # noise that changes by this factor is another shot's
 
 
 def _moving_average(before: Noise, now: Noise) -> Noise:
+    """Return a frame's estimate blended with the one before, or alone if the shot seems to have changed."""
     ratio = now.typical / before.typical
     if not 1 / _CUT < ratio < _CUT or before.log_sigma is None or now.log_sigma is None:
         return now

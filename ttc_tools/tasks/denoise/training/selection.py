@@ -56,6 +56,7 @@ class Selection:
         self._run.stack.load_state_dict(self._weights("best"))
 
     def _score(self, done: float) -> None:
+        """Validate the averaged weights, keep them if they are the best so far, and tell the user."""
         run, candidate = self._run, copy.deepcopy(self._run.stack).requires_grad_(False)
         candidate.load_state_dict(self._weights("average"))
         gains = {kind: _decibels(candidate, pairs) - self._before[kind] for kind, pairs in self._pairs.items()}

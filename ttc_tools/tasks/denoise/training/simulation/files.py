@@ -43,6 +43,7 @@ def _standard_tables() -> list[list[int]]:
 
 
 def _quantise(planes: Tensor, table: list[int], quality: Tensor) -> Tensor:
+    """Round the DCT of each 8 × 8 block as JPEG does, with a standard table scaled to each image's quality."""
     factor = torch.where(quality < 50, 50 / quality, 2 - quality / 50)
     steps = (planes.new_tensor(table) * factor).round().clamp(1, 255).unflatten(3, (1, 8, 8)) / 255
     waves, blocks = cosine_basis(8).to(planes.device), planes.unfold(2, 8, 8).unfold(3, 8, 8)

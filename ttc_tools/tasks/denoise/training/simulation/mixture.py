@@ -48,6 +48,7 @@ KINDS: dict[str, tuple[Simulation, float]] = {
 
 
 def _mix(kinds: tuple[tuple[Simulation, float], ...], photos: Tensor) -> Pair:
+    """Give each photo one of the simulations, drawn by their shares."""
     chosen = torch.multinomial(torch.tensor([share for _, share in kinds]), len(photos), replacement=True)
     noisy, clean = torch.empty_like(photos), torch.empty_like(photos)
     for number, (simulate, _) in enumerate(kinds):

@@ -99,6 +99,7 @@ def grain(photos: Tensor) -> Pair:
 
 
 def _detector_noise(rate: Tensor, read: Tensor) -> Tensor:
+    """Draw a detector's noise for these mean counts: shot noise, a multiplier's excess, read noise and crosstalk."""
     counts = torch.poisson(rate)
     counts = (counts + either(0.55, uniform(rate, 0.1, 0.7), 0) * counts.sqrt() * torch.randn_like(counts)).clamp(min=0)
     noise = counts - rate + read * (torch.randn_like(rate) + banding(rate, 0.15))

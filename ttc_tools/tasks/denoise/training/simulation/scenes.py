@@ -89,6 +89,7 @@ def _add_patterns(page: Image.Image, chance: random.Random, light: bool) -> None
 
 @functools.cache
 def _page(seed: int) -> np.ndarray:
+    """Draw one RGB page of text, shapes and codes, which the seed decides."""
     chance = random.Random(seed)
     light = chance.random() < 0.7
     page = Image.new("RGB", (_PAGE_SIDE, _PAGE_SIDE), _tone(chance, light))
