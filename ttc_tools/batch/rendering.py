@@ -51,7 +51,7 @@ class Renderer:
         return [with_axes(page, self.axes) for page in pages]
 
     def _render(self, picture: Picture, named: list[Page], name: str) -> list[Page]:
-        """Return the results for `named`, which are a picture's pages with the user's axes, under the file's own axes."""
+        """Return the results for `named`, a picture's pages with the user's axes, under the file's own axes."""
         results = list(map(with_own_axes, self._pages(named), picture.pages))
         if any(depth.changes_depth(page, self.depth) for page in picture.pages):
             return results

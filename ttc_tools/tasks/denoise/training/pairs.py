@@ -107,7 +107,7 @@ class SourcePairs:
         )
 
     def _clean(self, noise: NoiseModel, count: int, held_out: bool) -> Tensor:
-        """Draw clean patches from the target, from the source's own denoised scenes, and from the reference pictures."""
+        """Draw clean patches from the target, the source's own denoised scenes, and the reference pictures."""
         parts = [random_patches(self.target.side(held_out), math.ceil(count * _TARGET))] if self.target else []
         if len(noise["content"]) and (own := count - sum(map(len, parts)) - int(count * _REFERENCE)):
             parts.append(self._denoised_source(noise, own))
