@@ -13,7 +13,9 @@ from ttc_tools.transport.stack import Stack
 
 CANDIDATES = 6  # They are spread evenly over the run, and the last is at its end.
 _MEMORY = 300  # The weights are averaged over about so many iterations, which takes out the noise of minibatches.
-_WORST_WEIGHT = 2  # A decibel in the worst kind counts for this many in the mean.
+# A decibel in the worst kind counts for this many in the mean. One kind's score wanders by 0.1 dB between candidates,
+# so with much more weight, chance would choose.
+_WORST_WEIGHT = 0.5
 
 
 def _decibels(stack: Stack | None, pairs: Pairs) -> float:
