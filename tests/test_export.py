@@ -56,7 +56,7 @@ def test_what_cannot_be_exported_is_refused(refused):
     ("module", "extra", "name", "start"),
     [
         ("rawpy", "raw", "a.NEF", b"II*\0"),
-        ("astropy", "science", "a.fits", b"SIMPLE  ="),
+        ("astropy.io.fits", "science", "a.fits", b"SIMPLE  ="),
         ("mrcfile", "science", "a.mrc", b"x"),
         ("av", "video", "a.mp4", b"x"),
     ],

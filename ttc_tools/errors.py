@@ -1,6 +1,7 @@
 """The error type for everything that a user can put right, and helpers that word its messages."""
 
 from importlib import import_module
+from typing import Any
 
 OVERRIDE = "--sigma or a --strength above 1 overrides this"  # It ends each note about a guess.
 
@@ -17,14 +18,9 @@ def describe_error(error: BaseException) -> str:
     return " ".join(text.split()) or type(error).__name__
 
 
-def require(module: str, packages: str, purpose: str) -> None:
-    """Raise TtcError, with the command that mends it, if an optional module cannot be imported."""
+def require_extra(module: str, extra: str, purpose: str) -> Any:
+    """Return an optional module. Raises TtcError, naming the `extra` to install, if it cannot be imported."""
     try:
-        import_module(module)
+        return import_module(module)
     except ImportError as error:
-        raise TtcError(f"{purpose} needs more than the basic install: pip install {packages}") from error
-
-
-def require_extra(module: str, extra: str, purpose: str) -> None:
-    """Raise TtcError, naming the `extra` of ttc-tools to install, if an optional module cannot be imported."""
-    require(module, f'"ttc-tools[{extra}]"', purpose)
+        raise TtcError(f'{purpose} needs more than the basic install: pip install "ttc-tools[{extra}]"') from error

@@ -75,15 +75,13 @@ class Model:
         is colour.
         Raises TtcError for a shape or an option that does not fit.
         """
-        chosen = self.read_options({"steps": steps} | options)
-        return self._apply_to_image(image, axes, [self.count_steps(steps)], chosen)[0]
+        return self._apply_to_image(image, axes, [self.count_steps(steps)], self.read_options(options))[0]
 
     def trajectory(
         self, image: Pixels, steps: int | None = None, *, axes: str | None = None, **options: Any
     ) -> list[Pixels]:
         """Return a list of the image after each step, as `apply` would give it for that many."""
-        chosen = self.read_options({"steps": steps} | options)
-        return self._apply_to_image(image, axes, range(1, self.count_steps(steps) + 1), chosen)
+        return self._apply_to_image(image, axes, range(1, self.count_steps(steps) + 1), self.read_options(options))
 
     def sample(self, count: int, seed: int = 0, steps: int | None = None) -> Tensor:
         """Return `count` generated NCHW images on the CPU, nominally 0 to 1. Image i depends only on the seed and i."""

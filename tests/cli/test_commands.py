@@ -88,7 +88,7 @@ main()"""
     assert python("-c", script, "denoise", "palette.tif", "--sheet", "sheet.png").returncode == 0
     training = ("train", "--source", folders.noisy, "--target", folders.clean, "--steps", 1, "--iterations", 3)
     assert python("-c", script, *training, "--plain").returncode == 0
-    assert python("-c", script, "info", "monet", "--plot", "a.png").stderr.endswith("pip install matplotlib\n")
+    assert python("-c", script, "info", "monet", "--plot", "a.png").stderr.endswith('"ttc-tools[plot]"\n')
 
 
 def test_no_file_stands_in_for_the_default_bundle(ttc):

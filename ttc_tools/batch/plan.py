@@ -86,10 +86,9 @@ class Plan:
         return digest(self.suffix, _identity(output))
 
     def _drop_earlier_outputs(self, given: list[Path], writes_beside: bool) -> None:
-        """Leave out inputs that are earlier runs' outputs, which a walk meets beside their inputs and in output
-        folders.
+        """Leave out inputs that are earlier runs' outputs.
 
-        Only files with likely names are hashed.
+        A walk meets those beside their inputs, and in output folders. Only files with likely names are hashed.
         """
         made = {_absolute(target) for _, target in self.pairs.values()} if writes_beside else set()
         names = Counter(self.writable_name(file).name for file, _ in self.pairs.values())

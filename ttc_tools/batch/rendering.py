@@ -65,9 +65,10 @@ class Renderer:
 
     def _with_pages(self, picture: Picture, pages: list[Page]) -> Picture:
         """Return the picture with new pages, marked to be laid out anew if its file cannot hold their depth."""
-        if any(depth.changes_depth(page, self.depth) for page in picture.pages) and not depth.keeps_layout(picture):
-            picture = replace(picture, relaid=True)
-        return replace(picture, pages=pages)
+        relaid = any(depth.changes_depth(page, self.depth) for page in picture.pages) and not depth.keeps_layout(
+            picture
+        )
+        return replace(picture, pages=pages, relaid=relaid)
 
     def finish(self, picture: Picture, results: list[Page]) -> Picture:
         """Return the picture to write, given the `results` of `pages`. Pages that did not change are marked so."""

@@ -9,7 +9,6 @@ from ttc_tools import __version__
 from ttc_tools.cli import applying, bundles, evaluating, exporting, generating, training, tuning
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError, describe_error
-from ttc_tools.runtime.stopwatch import STOPWATCH
 from ttc_tools.tasks import image_tasks
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -45,7 +44,6 @@ def main() -> None:
     tuning.keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    STOPWATCH.watch()
     try:
         with tuning.tidying_on_signals():
             app(prog_name="ttc")

@@ -11,7 +11,7 @@ from ttc_tools.atomic import check_writable
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model
 from ttc_tools.cli.output import print_table, say
-from ttc_tools.errors import TtcError, require
+from ttc_tools.errors import TtcError, require_extra
 
 
 def evaluate(
@@ -42,7 +42,7 @@ def evaluate(
         raise TtcError("give either --source or --degrade; or neither, for a bundle that generates")
     stops = [model.count_steps(count) for count in asked]
 
-    require("skimage", "scikit-image", "scoring")
+    require_extra("skimage", "eval", "scoring")
     from ttc_tools.evaluation.paired import evaluate_pairs, names_match
     from ttc_tools.evaluation.unpaired import evaluate_folders
 

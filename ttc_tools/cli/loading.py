@@ -42,12 +42,8 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
 def open_style(pictures: Path, device: str, started: float) -> tuple["Model", str]:
     """Return the model for the style of some pictures, learning it first if need be, and a line that names it."""
     from ttc_tools.cli.watching import watching
-    from ttc_tools.trainer.styles import cached_path, is_cached, style
+    from ttc_tools.trainer.styles import style
 
-    if is_new := not is_cached(path := cached_path(pictures)):
-        say(f"Learning the style of {pictures}. That is done only once.")
     with watching(None) as observer:
         model = style(pictures, device, observer=observer, started=started)
-    if is_new and is_cached(path):
-        say(f"Its bundle is kept as {path}")
     return model, f"Using the style of {pictures} on {model.device}."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ttc_tools.atomic import replacing
-from ttc_tools.errors import TtcError, require
+from ttc_tools.errors import TtcError, require_extra
 
 LABELS = {
     "psnr": "PSNR (dB)",
@@ -36,7 +36,7 @@ def check_plot(path: Path) -> None:
     """Raise TtcError, before any work, if a plot cannot be written in this format or matplotlib is missing."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise TtcError(f"cannot plot to {path}: use .png, .svg or .pdf")
-    require("matplotlib", "matplotlib", "plotting")
+    require_extra("matplotlib", "plot", "plotting")
 
 
 def plot_by_step(path: Path, steps: Sequence[float], panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from skimage.color import rgb2gray
 from torch import Tensor
 
-from ttc_tools.errors import TtcError, describe_error, require
+from ttc_tools.errors import TtcError, describe_error, require_extra
 from ttc_tools.evaluation.paired import ssim
 from ttc_tools.evaluation.report import Report
 from ttc_tools.images.figures import to_display
@@ -25,8 +25,7 @@ FEATURES = "timm/inception_v3.tv_in1k"
 
 def _feature_network() -> torch.nn.Module:
     """Return Inception v3 without its classifier, fetching it from the Hub if need be."""
-    import timm
-
+    timm = require_extra("timm", "eval", "scoring by KID and FID")
     try:
         return timm.create_model(FEATURES.removeprefix("timm/"), pretrained=True, num_classes=0).eval()
     except Exception as error:  # whatever the Hub's client raises
@@ -77,8 +76,7 @@ def evaluate_folders(
 
     A generator needs no `source`.
     """
-    for module in ("timm", "torchmetrics"):
-        require(module, "timm torchmetrics", "scoring by KID and FID")
+    require_extra("torchmetrics", "eval", "scoring by KID and FID")
     stops = sorted({0, *(stops or [model.count_steps(None)])})
     sources, targets = find_images(source) if source else [], find_images(target)
     if 1 in (len(sources), len(targets)):

@@ -9,7 +9,7 @@ from ttc_tools.images.picture import Page
 
 # By their numbers in ITU-T H.273: the chromaticities of red, green and blue, and the curves of HDR.
 _PRIMARIES = {9: (0.708, 0.292, 0.170, 0.797, 0.131, 0.046), 12: (0.680, 0.320, 0.265, 0.690, 0.150, 0.060)}
-_HDR_CURVES = (16, 18)
+HDR_CURVES = (16, 18)
 # From XYZ, as shares of the D50 white, to linear sRGB
 _TO_RGB = np.array([[3.1339, -1.6169, -0.4906], [-0.9788, 1.9161, 0.0335], [0.0719, -0.229, 1.4052]]) * [
     0.9642,
@@ -57,7 +57,7 @@ def _to_lab(page: Page, target: Page) -> Page:
 
 def is_hdr(page: Page) -> bool:
     """Return whether a page's colour codes name an HDR transfer curve, PQ or HLG."""
-    return page.colour_codes is not None and page.colour_codes[1] in _HDR_CURVES
+    return page.colour_codes is not None and page.colour_codes[1] in HDR_CURVES
 
 
 def profile_of(page: Page) -> bytes | None:

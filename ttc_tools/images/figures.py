@@ -105,11 +105,10 @@ def _write_measures(path: Path, picture: Picture, measures: list[Page]) -> None:
 
 def write_residual(path: Path, before: Picture, after: Picture) -> None:
     """Write the input minus the output: in a TIFF as floats in the input's own units, and elsewhere around mid-grey."""
-    pages = []
+    pages, shown = [], format_of(path) != "TIFF"
     for old, new in zip(before.pages, after.pages, strict=True):
         removed = np.subtract(old.pixels, new.pixels, dtype=np.result_type(old.pixels, np.float32))[..., : old.colours]
         page = Page(removed.astype(np.float32), "channels" if old.colour == "lab" else old.colour)
-        shown = format_of(path) != "TIFF"
         pages.append(page.with_pixels(removed / np.ptp(old.value_range) + 0.5).as_type(np.uint8) if shown else page)
     _write_measures(path, before, pages)
 

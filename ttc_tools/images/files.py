@@ -39,11 +39,9 @@ def _detect_format(path: Path) -> str:
     found = next((name for name, opening in _OPENINGS.items() if re.match(opening, start, re.S)), None)
     if start and suffix in ONLY_READ and found in (None, "TIFF", "HEIF"):
         return ONLY_READ[suffix]
-    if start.startswith(b"\x1f\x8b") and FORMATS.get(suffix) == "FITS":
-        return "FITS"
-    if not found and not (start and FORMATS.get(suffix) == "MRC"):
+    if not found and not (start and FORMATS.get(suffix) in ("FITS", "MRC")):
         raise TtcError("it is not an image in a format that ttc reads" if start else "it is empty")
-    return found or "MRC"
+    return found or FORMATS[suffix]
 
 
 def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool = False) -> Picture:
@@ -91,15 +89,10 @@ def write_picture(
                 if name == picture.format and not picture.relaid
                 else convert_picture(picture, name, destination.notes)
             )
-            if _is_copy(fitted):
-                assert isinstance(fitted.original, bytes)
+            if isinstance(fitted.original, bytes) and not fitted.stripped and all(p.untouched for p in fitted.pages):
                 file.write(fitted.original)
                 return list(dict.fromkeys(notes))
             _family(name).write(file, fitted, destination)
         except Exception as error:  # encoders raise all sorts at their limits
             raise TtcError(f"cannot write {path}: {describe_error(error)}") from error
     return list(dict.fromkeys(notes + picture.notes + destination.notes))
-
-
-def _is_copy(picture: Picture) -> bool:
-    return isinstance(picture.original, bytes) and not picture.stripped and all(p.untouched for p in picture.pages)

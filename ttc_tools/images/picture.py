@@ -132,9 +132,7 @@ class Page:
         return [[frame for frame, own in enumerate(shown) if own == channel] for channel in dict.fromkeys(shown)]
 
     def groups(self, split_colours: bool = False) -> Iterator[list[Place]]:
-        """Yield the indices of grey or RGB planes, listed together where they show one channel and so share their
-        noise.
-        """
+        """Yield the indices of grey or RGB planes, in a list for each channel, whose planes share their noise."""
         width = 3 if self.colour == "rgb" and not split_colours else 1
         for frames in self.channels():
             for first in range(0, self.colours, width):

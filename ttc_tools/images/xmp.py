@@ -6,29 +6,22 @@ from typing import Any
 from xml.dom import minidom
 from xml.parsers.expat import ExpatError
 
-# For each thing: the properties that announce it, as namespace then name; and its role in Google's list of appendages.
+# For each thing that may be announced: a quick search for it in a packet; the properties that announce it, as namespace
+# then name; and its role in Google's list of appendages.
 _ANNOUNCEMENTS = {
-    "clip": (r".*/camera/(MicroVideo|MotionPhoto).*", "MotionPhoto"),
-    "gain map": (r".*/(hdr-gain-map|HDRGainMap)/.*", "GainMap"),
-    "appendages": (r".*/container/Directory|.*/photos/dd/.*", ""),
-    "extension": (r".*/xmp/note/HasExtendedXMP|.*/photos/1.0/(depthmap|image|audio)/Mime", ""),
-    "signature": (r".*/dc/terms/provenance", ""),
-    "orientation": (r".*/tiff/1.0/Orientation", ""),
-}
-_HINTS = {
-    "clip": rb"MicroVideo|MotionPhoto",
-    "gain map": rb"hdr-gain-map|GainMap",
-    "appendages": rb":Directory|/photos/dd/",
-    "extension": rb"HasExtendedXMP|:Mime",
-    "signature": rb"(?s):provenance.{0,200}(c2pa|jumbf)",
-    "orientation": rb":Orientation",
+    "clip": (rb"MicroVideo|MotionPhoto", r".*/camera/(MicroVideo|MotionPhoto).*", "MotionPhoto"),
+    "gain map": (rb"hdr-gain-map|GainMap", r".*/(hdr-gain-map|HDRGainMap)/.*", "GainMap"),
+    "appendages": (rb":Directory|/photos/dd/", r".*/container/Directory|.*/photos/dd/.*", ""),
+    "extension": (rb"HasExtendedXMP|:Mime", r".*/note/HasExtendedXMP|.*/photos/1.0/(depthmap|image|audio)/Mime", ""),
+    "signature": (rb"(?s):provenance.{0,200}(c2pa|jumbf)", r".*/dc/terms/provenance", ""),
+    "orientation": (rb":Orientation", r".*/tiff/1.0/Orientation", ""),
 }
 EVERYTHING = tuple(_ANNOUNCEMENTS)
 
 
 def announces(packet: bytes | None, thing: str) -> bool:
     """Return whether a packet announces a `thing`, such as a clip or a gain map."""
-    return bool(packet and re.search(_HINTS[thing], packet))
+    return bool(packet and re.search(_ANNOUNCEMENTS[thing][0], packet))
 
 
 def _role(entry: Any) -> str:
@@ -59,7 +52,7 @@ def remove_announcements(packet: bytes, gone: Iterable[str], notes: list[str]) -
 
     If it did and cannot be edited, a note is added and the result is None.
     """
-    announced = [_ANNOUNCEMENTS[thing] for thing in gone if announces(packet, thing)]
+    announced = [_ANNOUNCEMENTS[thing][1:] for thing in gone if announces(packet, thing)]
     if not announced:
         return packet
     try:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.ops.filters import binomial_blur, wide_blur
+from ttc_tools.ops.spectra import hann_window
 
 _COARSEST = 16  # pixels across the smallest level that motion is sought on
 _STIFFNESS = 0.05  # of the noise's variance: gradients fainter than this move nothing
@@ -56,8 +57,7 @@ def estimate_shift(own: Tensor, other: Tensor) -> Tensor:
     It is found by phase correlation.
     """
     size = own.shape[2:]
-    window = torch.outer(*(torch.hann_window(side + 2, periodic=False)[1:-1] for side in size)).to(own)
-    ours, theirs = (torch.fft.rfft2((x - x.mean()) * window) for x in (own, other))
+    ours, theirs = (torch.fft.rfft2((x - x.mean()) * hann_window(size, own.device)) for x in (own, other))
     product = theirs * ours.conj()
     peak = torch.fft.irfft2(product / (product.abs() + 1e-6), size).argmax()
     down, across = (

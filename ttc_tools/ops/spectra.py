@@ -1,6 +1,7 @@
 """Opponent colours, the discrete cosine transform (DCT), and the energy of an image's blocks in both."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -22,9 +23,17 @@ def cosine_basis(size: int) -> Tensor:
     return F.normalize(torch.cos(math.pi * (at + 0.5) * at[:, None] / size), dim=1)
 
 
-def split_blocks(x: Tensor, side: int = BLOCK) -> Tensor:
-    """Cut NCHW images into square blocks, as (N, blocks, C, side, side). Any remainder at the edges is left out."""
-    return x.unfold(2, side, side).unfold(3, side, side).flatten(2, 3).transpose(1, 2)
+def split_blocks(x: Tensor, side: int = BLOCK, step: int | None = None) -> Tensor:
+    """Cut NCHW images into square blocks, as (N, blocks, C, side, side).
+
+    They are `step` apart, or else side by side. Any remainder at the edges is left out.
+    """
+    return x.unfold(2, side, step or side).unfold(3, side, step or side).flatten(2, 3).transpose(1, 2)
+
+
+def hann_window(size: Sequence[int], device: torch.device) -> Tensor:
+    """Return a Hann window of this height and width, without the zeros at its ends."""
+    return torch.outer(*(torch.hann_window(side + 2, periodic=False, device=device)[1:-1] for side in size))
 
 
 class Spectrum(torch.nn.Module):

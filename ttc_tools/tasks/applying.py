@@ -102,8 +102,9 @@ class Applier:
         return TtcError(f"this bundle is made to {self.manifest.task} images and cannot generate them")
 
     def scale_for(self, page: Page, options: Options) -> Scale:
-        """Return the scale that maps a page's values to those that were trained on. 8 bits always span their whole
-        range.
+        """Return the scale that maps a page's values to those that were trained on.
+
+        Values of 8 bits always span their whole range.
         """
         if options.value_range:
             return Scale.between(*options.value_range)

@@ -46,11 +46,9 @@ class Options:
                 self._set(each.name, bool(value))
         if self.precision not in ("auto", "full", "mixed"):
             raise TtcError(f"precision must be auto, full or mixed, not {self.precision}")
-        if self.value_range is not None and not (
-            len(self.value_range) == 2 and -math.inf < self.value_range[0] < self.value_range[1] < math.inf
-        ):
-            raise TtcError(f"the value range must go from low to high, not {self.value_range}")
         if self.value_range is not None:
+            if not (len(self.value_range) == 2 and -math.inf < self.value_range[0] < self.value_range[1] < math.inf):
+                raise TtcError(f"the value range must go from low to high, not {self.value_range}")
             self._set("value_range", tuple(map(float, self.value_range)))
 
     def _set(self, name: str, value: object) -> None:

@@ -56,6 +56,7 @@ def train(
     from ttc_tools.bundles.file import read_bundle
     from ttc_tools.bundles.names import locate
     from ttc_tools.tasks.choosing import task_from_settings
+    from ttc_tools.training.events import Observer
     from ttc_tools.training.settings import check_settings
 
     STOPWATCH.watch()
@@ -69,4 +70,4 @@ def train(
 
     files = Output(path, checkpoint_path(path), resume) if path else None
     inputs = Inputs(source, target, base, from_scratch=from_bundle == "scratch")
-    return train_bundle(task, given, inputs, files, device, observer, started)
+    return train_bundle(task, given, inputs, files, device, Observer() if observer is None else observer, started)

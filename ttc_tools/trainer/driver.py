@@ -30,6 +30,8 @@ from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Diverged
 from ttc_tools.transport.stack import Stack
 
+_HISTORY = ("step_sizes", "w1", "held_out_w1", "phases")  # A run's position and its manifest both hold these.
+
 
 class Output(NamedTuple):
     """Says where a run writes its bundle and its checkpoint, and whether it goes on from what is there."""
@@ -75,14 +77,13 @@ def train_bundle(
     inputs: Inputs,
     output: Output | None,
     device_name: str | torch.device,
-    observer: Observer | None,
+    observer: Observer,
     started: float,
 ) -> Model:
     """Train with checked settings, save the bundle if there is an `output`, and return its model.
 
     With no `task`, it is guessed from the images. `started` is when the budget began, by `time.monotonic`.
     """
-    observer = Observer() if observer is None else observer
     device = pick_device(device_name, observer.note)
     with _training_mode(device), process_group(device):
         observer = observer if rank() == 0 else Observer()
@@ -100,9 +101,8 @@ def train_bundle(
             if not (extends := _extends(manifest, record, output.bundle)):
                 return Model(manifest, tensors, device)
             recipe.architecture = manifest.architecture
-            position = Position(record, step_sizes=[*manifest.step_sizes], w1=[*manifest.w1])
-            position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
-            position.minibatches = manifest.settings.get("minibatches", 0)
+            history: dict[str, Any] = {name: [*getattr(manifest, name)] for name in _HISTORY}
+            position = Position(record, minibatches=manifest.settings.get("minibatches", 0), **history)
             saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
         reseed(device, recipe.settings.seed, "helpers")
         stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
@@ -192,9 +192,9 @@ def _to_model(recipe: Recipe, run: Run) -> Model:
         "palette": run.stack.helper("palette") is not None,
         "held_light": recipe.held_light,
         "recommended_steps": recipe.recommended_steps,
+        "settings": position.settings | {"minibatches": position.minibatches},
+        **{name: getattr(position, name) for name in _HISTORY},
     }
-    fields |= {name: getattr(position, name) for name in ("step_sizes", "w1", "held_out_w1", "phases")}
-    fields["settings"] = position.settings | {"minibatches": position.minibatches}
     tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}
     return Model(seal(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
 

@@ -13,12 +13,12 @@ from ttc_tools.digests import digest, file_digest
 from ttc_tools.errors import TtcError
 from ttc_tools.images.folders import images_at
 from ttc_tools.trainer import train
+from ttc_tools.training.events import Observer
 
 if TYPE_CHECKING:
     import torch
 
     from ttc_tools.model import Model
-    from ttc_tools.training.events import Observer
 
 MINUTES = 1.6  # so that the first picture is there within two
 _STEPS = 5
@@ -36,22 +36,11 @@ def cached_path(pictures: Path) -> Path:
     return user_cache_path("ttc") / "styles" / f"{digest(__version__, contents)[:20]}.safetensors"
 
 
-def is_cached(path: Path) -> bool:
-    """Return whether a whole bundle is at this place in the cache. A damaged one is to be made again."""
-    from ttc_tools.bundles.file import read_bundle
-
-    try:
-        read_bundle(path)
-    except TtcError:
-        return False
-    return True
-
-
 def style(
     pictures: Location,
     device: "str | torch.device" = "auto",
     *,
-    observer: "Observer | None" = None,
+    observer: Observer | None = None,
     started: float | None = None,
 ) -> "Model":
     """Return a model that paints in the manner of one picture, or of a folder. The first call takes 100 seconds.
@@ -59,10 +48,12 @@ def style(
     `observer` and `started` are those of `train`. Raises TtcError if the machine is too busy to learn in that time.
     """
     started, path = started or time.monotonic(), cached_path(Path(pictures))
-    if is_cached(path):
-        from ttc_tools.model import load
+    observer = Observer() if observer is None else observer
+    from ttc_tools.model import load
 
+    with suppress(TtcError):  # One that is missing or damaged is made again.
         return load(path, device)
+    observer.note(f"Learning the style of {pictures}. That is done only once.")
     model = train(target=pictures, minutes=MINUTES, steps=_STEPS, device=device, observer=observer, started=started)
     if model.manifest.settings["minibatches"] < _LEAST_MINIBATCHES:
         raise TtcError(
@@ -71,4 +62,5 @@ def style(
         )
     with suppress(TtcError):  # a cache that cannot be written costs only time
         model.save(path)
+        observer.note(f"Its bundle is kept as {path}")
     return model

@@ -54,16 +54,15 @@ def read_checkpoint(path: Path) -> tuple[Position, dict[str, Tensor]]:
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], may_change: tuple[str, ...] = ()) -> None:
     """Raise TtcError, naming each difference, unless a resumed run has the settings and images that it had before."""
-    changes = []
     # A folder or a starting bundle may have been left out this time.
     gone = dict.fromkeys(name for name in before if name.endswith(("_images", "_bundle")))
-    for name, value in (gone | now).items():
-        if name not in may_change and before.get(name) != value:
-            if name.endswith("_images"):
-                changes.append(f"the {name.replace('_', ' ')} have changed")
-            elif name.endswith("_bundle"):
-                changes.append(f"the {name.replace('_', ' ')} has changed")
-            else:
-                changes.append(f"{name.replace('_', ' ')} was {before.get(name)} and is now {value}")
+    wording = {"images": "the {} have changed", "bundle": "the {} has changed"}  # Their hashes would say nothing.
+    changes = [
+        wording.get(name.split("_")[-1], "{} was {} and is now {}").format(
+            name.replace("_", " "), before.get(name), value
+        )
+        for name, value in (gone | now).items()
+        if name not in may_change and before.get(name) != value
+    ]
     if changes:
         raise TtcError(f"cannot resume: {'; '.join(changes)}")

@@ -69,8 +69,7 @@ class Clock:
 
     def checkpoint_due(self) -> bool:
         """Return whether it is time for a checkpoint. If it is, the wait for the next one starts."""
-        due = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        if due:
+        if due := time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
             self._saved_at = time.monotonic()
         return due
 

@@ -66,9 +66,8 @@ class PatchSampling:
 
 def fingerprint(location: Path) -> str:
     """Return a hash that changes when images are added, removed, renamed or edited, but not when they all move."""
-    files = images_at(location) if location.exists() else []
     digest = hashlib.sha256()
-    for file in files:
+    for file in images_at(location) if location.exists() else []:
         digest.update(bytes(file.relative_to(location)))
         if file.is_file():
             size = file.stat().st_size

@@ -19,9 +19,8 @@ class Learner:
     def __init__(self, loss: Callable[[], Tensor], optimiser: Optimiser) -> None:
         self.optimiser, self._loss = optimiser, loss
         self._recent = optimiser.rate.new_zeros(WINDOW)
-        self._graphed = self._recent.is_cuda and world_size() == 1
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._stream = torch.cuda.Stream() if self._graphed else None
+        self._stream = torch.cuda.Stream() if self._recent.is_cuda and world_size() == 1 else None
         self._done = 0
 
     @property

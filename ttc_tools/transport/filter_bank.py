@@ -196,8 +196,7 @@ class FilterBankCritic(Critic, Network):
         return torch.stack(terms).sum(0)
 
     def gradient(self, x: Tensor, conditions: Conditions | None = None, terms: Terms = None) -> Tensor:
-        """Return ∇u(x), in the shape of x. With `terms`, it is the gradient of u's terms in those rows and columns
-        only.
+        """Return ∇u(x), in the shape of x. With `terms`, only u's terms in those rows and columns count.
 
         With a map of the noise, a bank's responses are divided by σ on the way in and multiplied by it on the way back.
         That is the step for an image scaled to the working noise, place by place, and it keeps the total.

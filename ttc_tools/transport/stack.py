@@ -1,7 +1,7 @@
 """A trained model's arithmetic: critics, step sizes, and the step x ← x − η∇u(x)."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -55,9 +55,7 @@ class Stack(nn.Module):
 
     def critic(self, index: int) -> Critic:
         """Return the critic of one step, counting from 0."""
-        critic = self.critics[index]
-        assert isinstance(critic, Critic)
-        return critic
+        return cast(Critic, self.critics[index])
 
     def helper(self, name: str) -> Any:
         """Return the helper network of this name, or None if the stack has none."""

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.ops.spectra import hann_window
+
 
 class Tile(NamedTuple):
     """This is one tile: the rows and columns to `read`, the part of its result to `keep`, and where to `write` that."""
@@ -49,7 +51,7 @@ def apply_blended(function: Callable[[Tensor], Tensor], x: Tensor, size: tuple[i
         for have, side, hop in zip(x.shape[2:], size, hops, strict=True)
     ]
     padded = F.pad(x, [0, extra[1], 0, extra[0]], mode="replicate")
-    window = torch.outer(*(torch.hann_window(side + 2, periodic=False, device=x.device)[1:-1] for side in size))
+    window = hann_window(size, x.device)
     total, weight = torch.zeros_like(padded), torch.zeros_like(padded[0, 0])
     starts = (range(0, have - side + 1, hop) for have, side, hop in zip(padded.shape[2:], size, hops, strict=True))
     for top, left in product(*starts):

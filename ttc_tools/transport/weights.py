@@ -3,7 +3,8 @@
 from typing import Any
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 
 class StoredLayer(nn.Module):
@@ -20,6 +21,17 @@ class StoredLayer(nn.Module):
 
     def __getattr__(self, name: str) -> Any:
         return super().__getattr__(name)  # This tells type checkers that the parameters are attributes.
+
+
+class Dense(StoredLayer):
+    """This is a fully connected layer, with or without a bias."""
+
+    def __init__(self, number: int, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__(str(number), weight=(outputs, inputs), **({"bias": (outputs,)} if bias else {}))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return (..., outputs) values for (..., inputs) ones."""
+        return F.linear(x, self.weight, getattr(self, "bias", None))
 
 
 class Network(nn.Module):

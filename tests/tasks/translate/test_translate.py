@@ -144,7 +144,7 @@ def test_a_style_is_learned_once_for_the_same_picture_under_any_name(ttc, refuse
     styles.cached_path(Path("moved.png")).write_bytes(b"damaged")
     assert ttc_tools.style("moved.png", "cpu").manifest.palette
     assert len(runs) == 3
-    assert styles.is_cached(styles.cached_path(Path("moved.png")))
+    assert ttc_tools.load(styles.cached_path(Path("moved.png"))).task == "translate"
 
 
 def test_an_enlarged_stroke_has_a_crisp_edge_and_no_halo(monet):

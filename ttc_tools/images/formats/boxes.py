@@ -21,15 +21,19 @@ class Box(NamedTuple):
         return (8 + len(self.content)).to_bytes(4) + self.kind + self.content if self.kind else self.content
 
 
+def read_header(header: bytes, at: int, parent_end: int) -> tuple[bytes, int, int]:
+    """Return the kind of the box at `at`, and where its content starts and ends, given its first 16 bytes."""
+    # A size of 1 means that a longer one follows, and 0 that the box fills what is left.
+    size, length = (int.from_bytes(header[8:]), 16) if header[:4] == b"\0\0\0\1" else (int.from_bytes(header[:4]), 8)
+    return header[4:8], at + length, at + size if size else parent_end
+
+
 def split(data: bytes) -> list[Box]:
     """Return the boxes in some bytes, without looking inside them. Raises TtcError if one runs past the end."""
     found: list[Box] = []
     at = 0
     while at < len(data):
-        size, kind, start = int.from_bytes(data[at : at + 4]), data[at + 4 : at + 8], at + 8
-        if size == 1:
-            size, start = int.from_bytes(data[start : start + 8]), start + 8
-        end = at + size if size else len(data)
+        kind, start, end = read_header(data[at : at + 16], at, len(data))
         # A second file, such as a clip, has offsets of its own and stays in one piece.
         if len(kind) < 4 or not all(32 <= letter < 127 for letter in kind) or end < start or (at and kind == b"ftyp"):
             return [*found, Box(b"", data[at:])]

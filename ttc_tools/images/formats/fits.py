@@ -5,6 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,13 +31,7 @@ _MEANING = re.compile(
 )
 _WCS_TABLE = re.compile(r"PS\d+_0[A-Z]?")  # Such a card names a table of coordinates.
 _GZIP_EFFORT = 2  # Higher levels take several times as long to save a few per cent.
-
-
-def _library() -> Any:
-    require_extra("astropy", "science", "FITS")
-    from astropy.io import fits
-
-    return fits
+_library = partial(require_extra, "astropy.io.fits", "science", "FITS")
 
 
 def _is_about_another(hdu: Any) -> bool:

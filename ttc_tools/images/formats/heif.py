@@ -3,14 +3,14 @@
 import io
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import BinaryIO
 
 import numpy as np
 from PIL import AvifImagePlugin
 
-from ttc_tools.errors import TtcError, require
+from ttc_tools.errors import TtcError, require_extra
 from ttc_tools.images import xmp
 from ttc_tools.images.formats import pillow
 from ttc_tools.images.formats.boxes import Box, Container, Item, Reference, split
@@ -26,13 +26,7 @@ _ALPHA = re.compile(rb".{4}urn:mpeg:(mpegB:cicp:systems:auxiliary:alpha|hevc:201
 _XMP_LABEL = b"\0application/rdf+xml\0"
 _C2PA = bytes.fromhex("d8fec3d61b0e483c92975828877ec481")
 _SRGB, _UNSPECIFIED, _BT601 = (1, 13), (2, 2), 6
-
-
-def _heic_library() -> ModuleType:
-    require("pillow_heif", "pillow-heif", "HEIC")
-    import pillow_heif
-
-    return pillow_heif
+_heic_library = partial(require_extra, "pillow_heif", "heic", "HEIC")
 
 
 def _is_avif(container: Container) -> bool:

@@ -1,6 +1,7 @@
 """MRC: electron micrographs, tilt series and tomograms."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,13 +14,7 @@ _MICRONS = 1e-4  # in an ångström
 _HEADER_BYTES, _LAST_MODE = 1024, 101
 _IMOD_STAMP, _FIRST_STANDARD = 1146047817, 20140
 _STACKS = (".mrcs", ".st", ".ali")  # These hold particles or tilts, whatever their headers say.
-
-
-def _library() -> Any:
-    require_extra("mrcfile", "science", "MRC")
-    import mrcfile
-
-    return mrcfile
+_library = partial(require_extra, "mrcfile", "science", "MRC")
 
 
 def _read_header(mrcfile: Any, path: Path) -> Any:

@@ -9,11 +9,7 @@ from av.codec.codec import find_best_pix_fmt_of_list
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images.video import losses, pixels
-from ttc_tools.images.video.decoding import (
-    decode_frames,
-    main_video,
-    open_clip,
-)
+from ttc_tools.images.video.decoding import decode_frames, main_video, open_clip
 from ttc_tools.images.video.encoding import LOSSLESS_OPTIONS, Coding, FrameWriter, open_output
 
 _ENCODER_FOR = {"h264": "libx264", "hevc": "libx265", "vp8": "libvpx-vp9", "vp9": "libvpx-vp9", "av1": "libsvtav1"}
@@ -48,7 +44,7 @@ def _encoders(video: Any, first: Any, lossless: bool) -> list[str]:
 def _layouts(encoder: str, first: Any) -> Iterator[str]:
     """Yield an encoder's nearest pixel format, and then the nearest of those that take odd sides."""
     own = pixels.true_colour_layout(first)
-    offered = av.Codec(encoder, "w").video_formats or [av.VideoFormat(name) for name in (own, "bgr24", "bgra")]
+    offered = av.Codec(encoder, "w").video_formats or [av.VideoFormat(own)]
     offered = [each for each in offered if not each.has_palette and pixels.bit_depth(each) >= 8]
     unsampled = [each for each in offered if (each.chroma_width(2), each.chroma_height(2)) == (2, 2)]
     best = [find_best_pix_fmt_of_list(some, own, pixels.has_alpha(first))[0] for some in (offered, unsampled) if some]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from ttc_tools.images.formats.boxes import read_header
 from ttc_tools.images.picture import check_whole
 
 _XMP_ID = bytes.fromhex("be7acfcb97a942e89c71999491e3afac")  # It opens the `uuid` box that holds XMP.
@@ -23,15 +24,11 @@ def _boxes(file: BinaryIO, at: int, end: int) -> Iterator[_Box]:
     """Yield the boxes of an MP4 or MOV between two places, without reading their contents."""
     for _ in range(_MOST_BOXES):
         file.seek(at)
-        header = file.read(16)
-        size, kind, start = int.from_bytes(header[:4]), header[4:8], at + 8
-        if size == 1:
-            size, start = int.from_bytes(header[8:]), at + 16
-        after = at + size if size else end
-        if start > end or after < start:
+        box = _Box(*read_header(file.read(16), at, end))
+        if box.start > min(end, box.end):
             return
-        yield _Box(kind, start, after)
-        at = after
+        yield box
+        at = box.end
 
 
 def _matroska_end(file: BinaryIO) -> int:

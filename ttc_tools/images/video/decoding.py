@@ -10,6 +10,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.images.folders import VIDEOS
 from ttc_tools.images.picture import check_whole
 
+COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders pass over WebM's alpha.
 _PROGRESSIVE = 1  # FFmpeg's field orders above this are interlaced.
 
@@ -56,7 +57,7 @@ def _decoder(video: Any) -> Any:
     has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in video.metadata.items())
     if has_alpha and context.name in _ALPHA_DECODERS:
         own, context = context, av.CodecContext.create(_ALPHA_DECODERS[context.name], "r")
-        for tag in ("color_range", "colorspace", "color_primaries", "color_trc"):
+        for tag in COLOUR_TAGS:
             setattr(context, tag, getattr(own, tag))
     context.thread_type = "AUTO"
     context.options = {"export_side_data": "venc_params"}  # The quantiser tells whether the coding is lossless.

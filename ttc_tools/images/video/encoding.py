@@ -13,11 +13,7 @@ from av.video.reformatter import ColorRange
 
 from ttc_tools.images.folders import VIDEOS
 from ttc_tools.images.video import pixels
-from ttc_tools.images.video.decoding import (
-    display_matrix,
-    frame_rate,
-    is_interlaced,
-)
+from ttc_tools.images.video.decoding import COLOUR_TAGS, display_matrix, frame_rate, is_interlaced
 
 # At these settings an encoder loses little of the result.
 _LOSSY_OPTIONS = {
@@ -34,7 +30,6 @@ LOSSLESS_OPTIONS = {
     "libvpx-vp9": {"lossless": "1", "row-mt": "1"},
     "libx265": {},  # It is told among its own parameters.
 }
-_COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 _PRORES_PROFILES = {"HQ": "3", "4444": "4", "XQ": "5"}
 
 
@@ -114,7 +109,7 @@ class Coding:
         if output.format.name == "avi":  # It stores no times, only a rate and the order of the frames.
             context.time_base, context.max_b_frames = 1 / Fraction(frame_rate(video)), 0
         stream.time_base, stream.disposition = context.time_base, video.disposition
-        for tag in _COLOUR_TAGS:
+        for tag in COLOUR_TAGS:
             setattr(context, tag, getattr(fitted, tag))
         if pixels.is_full_range(fitted):
             context.color_range = ColorRange.JPEG

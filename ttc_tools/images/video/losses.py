@@ -6,6 +6,7 @@ import numpy as np
 from av.codec.codec import PixFmtLoss, find_best_pix_fmt_of_list
 
 from ttc_tools.errors import TtcError
+from ttc_tools.images.colour import HDR_CURVES
 from ttc_tools.images.video import pixels
 from ttc_tools.images.video.decoding import display_matrix, is_interlaced
 
@@ -22,8 +23,7 @@ _TAGS = {
     "ICC profile": ("ICC_PROFILE", "icc_profile"),
     "cropping": ("", "frame_cropping"),
 }
-_UNSPECIFIED, _HDR_CURVES = 2, (16, 18)  # H.273 numbers them so. The curves are PQ and HLG.
-_RARE_MATRICES = (8, *range(10, 256))  # These are H.273's numbers too.
+_UNSPECIFIED, _RARE_MATRICES = 2, (8, *range(10, 256))  # ITU-T H.273 numbers them so.
 
 
 class Losses(NamedTuple):
@@ -53,7 +53,7 @@ def _look(video: Any, frame: Any) -> dict[str, object]:
         "pixel shape": round(float(video.sample_aspect_ratio or 1), 2),
         "field order": is_interlaced(video, frame),
         "black and white levels": pixels.is_full_range(frame),
-        "HDR curve": frame.color_trc in _HDR_CURVES,
+        "HDR curve": frame.color_trc in HDR_CURVES,
     }
 
 

@@ -103,19 +103,20 @@ class Applier(applying.Applier):
     def _estimate(self, planes: list[Plane], options: Options, tile: int = 640) -> list[Noise | None]:
         """Return the noise of each of some planes of one shape, or None for one that is constant."""
         sigma = options.sigma
-        if not self._maps:
+        if self.manifest.architecture.estimator == "blocks":
             return [
                 version1.estimate_shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.page.unit)
             ] * len(planes)
         if sigma is None:
-            noises = estimate_noise(self.stack, [plane.pixels for plane in planes], tile)
+            # Blur or JPEG is one fault of one strength, however faint it looks.
+            noises = estimate_noise(self.stack, [plane.pixels for plane in planes], tile, not self._for_noise)
             return [noise and replace(noise, found=True) for noise in noises] if options.insists else noises
         return [known_noise(self.stack, plane.pixels, sigma / plane.raster.page.unit) for plane in planes]
 
     def _with_estimates(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
         """Return each plane that is not constant with its noise, and record that noise in the plane."""
         noises = list(map(smooth_over_time, planes, self._estimate(planes, options, tile)))
-        for plane, noise in zip(planes, noises, strict=True):
+        for plane, noise in zip(planes, noises, strict=True) if self._for_noise else ():
             plane.noise = noise.typical if noise and noise.found else 0.0
         return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
 
@@ -137,18 +138,11 @@ class Applier(applying.Applier):
         """Denoise planes that have no neighbours, in batches of one shape. Those with no noise are left alone."""
         for some in batch_planes(planes, tile**2):
             noises: list[Noise] = []
-            if self._estimates:
+            if self.manifest.architecture.estimator:
                 found = [(plane, noise) for plane, noise in self._with_estimates(some, options, tile) if noise.found]
                 some, noises = [plane for plane, _ in found], [noise for _, noise in found]
-            elif self.manifest.architecture.estimator:  # for one fault of one strength, however faint it looks
-                faults = self._with_faults(some, tile)
-                some, noises = [plane for plane, _ in faults], [fault for _, fault in faults]
             scales = [noise.scale for noise in noises] or [self.checked_scale(plane, options) for plane in some]
             self._denoiser(some, stops, options, tile).denoise_batch(some, scales, noises)
-
-    def _with_faults(self, planes: list[Plane], tile: int) -> list[tuple[Plane, Noise]]:
-        faults = estimate_noise(self.stack, [plane.pixels for plane in planes], tile, however_faint=True)
-        return [(plane, fault) for plane, fault in zip(planes, faults, strict=True) if fault]
 
     def apply(self, rasters: Sequence[Raster], stops: Sequence[int], options: Options) -> list[list[Raster]]:
         """Return each raster denoised by each number of steps in `stops`. Planes of a series help each other."""

@@ -30,8 +30,10 @@ def denoise_patches_with_map(stack: Stack, patches: Tensor) -> tuple[Tensor, Ten
 
 
 @torch.no_grad()
-def denoise_patches(stack: Stack, patches: Tensor) -> Tensor:
-    """Return NCHW patches denoised by any stack, each with its own estimate of the noise."""
+def denoise_patches(stack: Stack | None, patches: Tensor) -> Tensor:
+    """Return NCHW patches denoised by any stack, each with its own estimate of the noise. None does nothing."""
+    if stack is None:
+        return patches
     if stack.helper("estimator") is not None:
         return denoise_patches_with_map(stack, patches)[0]
     channels = stack.architecture.channels

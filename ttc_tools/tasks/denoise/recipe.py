@@ -26,6 +26,7 @@ from ttc_tools.tasks.denoise.training.simulation.mixture import KINDS, simulate_
 from ttc_tools.training.corpus import load_corpus
 from ttc_tools.training.fitting import Distributions, critic_stages
 from ttc_tools.training.pools import Samples, random_patches, reseed
+from ttc_tools.training.ranks import rank, world_size
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
 from ttc_tools.transport.stack import Stack
@@ -33,7 +34,7 @@ from ttc_tools.transport.stack import Stack
 _FIRST_ROUND = 0.3  # of the refinement comes before the noise is learned again
 _LOOKED_AT = 0.04  # pixels that a look at the source may denoise, for each that is trained on
 _CPU_PACE, _GPU_PACE = 1e7, 5e8  # So many pixels are trained on in a minute, nominally.
-_VALIDATED = 0.14  # Validation denoises so many pixels for each that is trained on, which takes 4% of the time.
+_VALIDATED = 0.14  # Validation denoises so many pixels for each that is trained on, at the nominal pace.
 _MOST_VALIDATED = 192  # This bounds the memory for the patches of each kind.
 
 
@@ -91,10 +92,10 @@ class Recipe(recipe.Recipe):
         return round(min(_LOOKED_AT * self._trained_pixels, 2**22))
 
     def _selection(self, run: Run, maker: SyntheticPairs) -> Selection:
-        """Validate on held-out pictures of each kind in `noise:any`."""
-        pixels = _VALIDATED * self._trained_pixels / CANDIDATES / len(KINDS)
+        """Validate on held-out pictures of each kind in `noise:any`. Each rank takes its own share of them."""
+        pixels = _VALIDATED * self._trained_pixels / CANDIDATES / len(KINDS) / world_size()
         count = min(max(round(pixels / self.settings.patch_size**2), 2), _MOST_VALIDATED)
-        reseed(self.device, self.settings.seed, "validation")
+        reseed(self.device, self.settings.seed, "validation", rank())
         kinds = {kind: replace(maker, degradation=Simulated(partial(simulate_any, kind=kind))) for kind in KINDS}
         pairs = {kind: each.draw_pictures(count, held_out=True) for kind, each in kinds.items()}
         return Selection(run, self.base.stack if self.base else None, pairs)

@@ -8,12 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import LATENTS, Architecture
-from ttc_tools.transport.weights import Network, StoredLayer
-
-
-class _Dense(StoredLayer):
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight)
+from ttc_tools.transport.weights import Dense, Network, StoredLayer
 
 
 class _ScaledRelu(StoredLayer):
@@ -40,8 +35,8 @@ class Generator(Network):
         cells = 128 * math.prod(quarter)
         self.hidden = nn.ModuleList(
             [
-                _Dense("0", weight=(1024, LATENTS)),
-                _Dense("1", weight=(cells, 1024)),
+                Dense(0, LATENTS, 1024, bias=False),
+                Dense(1, 1024, cells, bias=False),
                 nn.Sequential(nn.Unflatten(1, (128, *quarter)), _Upsampling("2", weight=(128, 64, 4, 4))),
             ]
         )

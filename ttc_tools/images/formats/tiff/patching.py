@@ -93,9 +93,7 @@ class _Copy:
         self._free = self._free[::-1] if reuse else []
 
     def store(self, data: memoryview) -> int:
-        """Write data in the first free room that is large enough, after all that was stored before, and return its
-        offset.
-        """
+        """Write data in the next free room that is large enough, and return its offset."""
         while self._free:
             offset, size = self._free.pop()
             if len(data) <= size:

@@ -214,13 +214,15 @@ def read(path: Path, max_megapixels: float) -> Picture:
             page.description and (page.is_imagej or page.description != stacks.layout(page)) for page in headers
         ):
             codes.discard(270)
-        picture = Picture(
-            pages, "TIFF", path, _exif(tiff, path), packet.encode() if isinstance(packet, str) else packet, dpi
-        )
         # Makers' own tables give the place and type of the pixels, and ImageJ's RGB is integers only.
         fixed = tiff.is_micromanager or tiff.is_stk or tiff.is_lsm or (tiff.is_imagej and pages[0].colour == "rgb")
-        return replace(
-            picture,
+        return Picture(
+            pages,
+            "TIFF",
+            path,
+            _exif(tiff, path),
+            packet.encode() if isinstance(packet, str) else packet,
+            dpi,
             extras=[f"{tifffile.TIFF.TAGS.get(code, code)} tag" for code in sorted(codes)],
             takes_floats=not (fixed or (description and description.siblings))
             and all(page.details["photometric"] in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) for page in pages),

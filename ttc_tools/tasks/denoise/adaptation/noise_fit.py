@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.errors import TtcError
+from ttc_tools.ops.spectra import hann_window, split_blocks
 from ttc_tools.tasks.denoise.adaptation.banding import column_offsets, row_offsets
 from ttc_tools.tasks.denoise.patches import denoise_patches_with_map
 from ttc_tools.tasks.denoise.training.simulation.draws import blur, mix_channels, to_grey
@@ -47,15 +48,9 @@ def _brightness_curve(content: Tensor, sigma: Tensor) -> NoiseModel:
     return {"knots": knots[used], "curve": curve[used].exp()}
 
 
-def _overlapping_blocks(x: Tensor) -> Tensor:
-    """Cut NCHW patches into blocks that overlap by half, as (N, blocks, C, SIDE, SIDE)."""
-    return x.unfold(2, SIDE, SIDE // 2).unfold(3, SIDE, SIDE // 2).flatten(2, 3).transpose(1, 2)
-
-
 def _block_spectra(x: Tensor) -> Tensor:
     """Return each block's Fourier transform, scaled so that white noise has its variance as its power."""
-    taper = torch.hann_window(SIDE + 2, periodic=False, device=x.device)[1:-1]
-    window, cut = torch.outer(taper, taper), _overlapping_blocks(x)
+    window, cut = hann_window((SIDE, SIDE), x.device), split_blocks(x, SIDE, SIDE // 2)
     return torch.fft.rfft2((cut - cut.mean((3, 4), keepdim=True)) * (window / window.norm()))
 
 

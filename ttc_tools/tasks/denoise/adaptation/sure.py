@@ -20,10 +20,6 @@ def _power(x: Tensor) -> Tensor:
     return x.square().mean((1, 2, 3))
 
 
-def _apply(stack: Stack | None, x: Tensor) -> Tensor:
-    return x if stack is None else denoise_patches(stack, x)
-
-
 def errors_on_pairs(stacks: list[Stack | None], pairs: Pairs) -> list[float]:
     """Return each stack's mean square error on pairs. None stands for doing nothing.
 
@@ -31,7 +27,7 @@ def errors_on_pairs(stacks: list[Stack | None], pairs: Pairs) -> list[float]:
     """
     noise = _power(pairs.x - pairs.y)
     weights = 1 / (noise + 0.1 * noise.mean() + 1e-20)
-    errors = torch.stack([(_power(_apply(stack, pairs.x) - pairs.y) * weights).sum() for stack in stacks])
+    errors = torch.stack([(_power(denoise_patches(stack, pairs.x) - pairs.y) * weights).sum() for stack in stacks])
     theirs = torch.minimum((1 - pairs.own_share) * (noise * weights).sum(), 0.97 * errors.min())
     return ((errors - theirs) / weights.sum()).tolist()
 
@@ -71,12 +67,12 @@ def errors_on_source(stacks: list[Stack | None], source: Tensor) -> list[float]:
     probed with real noise. That ranks the stacks. Its level is unsteady, so the best is given the noise that it lets
     through as its error, which is exact for an ideal denoiser.
     """
-    results = [_apply(stack, source) for stack in stacks]
+    results = [denoise_patches(stack, source) for stack in stacks]
     probe = _real_noise(source, results)
     weights = 1 / (_power(probe) + 0.5 * _power(probe).mean() + 1e-20)
     weights, risks, passed = weights / weights.sum(), [], []
     for stack, result in zip(stacks, results, strict=True):
-        response = (_apply(stack, source + _NUDGE * probe) - result) / _NUDGE
+        response = (denoise_patches(stack, source + _NUDGE * probe) - result) / _NUDGE
         passed.append(((response * probe).mean((1, 2, 3)) @ weights).item())
         risks.append((_power(source - result) @ weights).item() + 2 * passed[-1])
     least = max(passed[risks.index(min(risks))], 1e-14)

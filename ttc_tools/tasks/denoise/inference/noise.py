@@ -165,5 +165,4 @@ def estimate_noise(
         noises += _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
     if planes[0][..., 0].numel() > _LARGE:
         return_freed_memory()
-    found = iter(noises)
-    return [next(found) if rough else None for rough in roughs]
+    return [noises.pop(0) if rough else None for rough in roughs]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import BANDS, Architecture
@@ -15,20 +14,12 @@ from ttc_tools.planes.planes import Plane
 from ttc_tools.tasks.denoise.estimator import WORKING_NOISE
 from ttc_tools.tasks.denoise.inference.noise import Noise
 from ttc_tools.transport.stack import Stack
-from ttc_tools.transport.weights import Network, StoredLayer
+from ttc_tools.transport.weights import Dense, Network
 
 GROUP = 192  # blocks from all over an image make one estimate
 _MOST_GROUPS = 15
 _PLASTIC_STEPS = np.array([0.7548776662, 0.5698402910])  # multiples of these cover a square evenly
 _TINY = 1e-12
-
-
-class _Dense(StoredLayer):
-    def __init__(self, number: int, inputs: int, outputs: int) -> None:
-        super().__init__(str(number), weight=(outputs, inputs), bias=(outputs,))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.weight, self.bias)
 
 
 class BlockEstimator(Network):
@@ -40,9 +31,9 @@ class BlockEstimator(Network):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         # Each network gives a block a score for the attention, and then values to pool.
-        self.first = nn.Sequential(_Dense(0, BANDS * architecture.channels + 4, 64), nn.SiLU(), _Dense(1, 64, 1 + 64))
-        head = _Dense(4, 64, 2 + architecture.conditions)
-        self.second = nn.Sequential(_Dense(2, 2 * 64, 64), nn.SiLU(), _Dense(3, 64, 64), nn.SiLU(), head)
+        self.first = nn.Sequential(Dense(0, BANDS * architecture.channels + 4, 64), nn.SiLU(), Dense(1, 64, 1 + 64))
+        head = Dense(4, 64, 2 + architecture.conditions)
+        self.second = nn.Sequential(Dense(2, 2 * 64, 64), nn.SiLU(), Dense(3, 64, 64), nn.SiLU(), head)
         self.spectrum = Spectrum(architecture.channels)
 
     def describe(self, noise: Tensor) -> Tensor:

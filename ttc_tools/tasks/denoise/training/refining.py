@@ -99,7 +99,7 @@ def _errors(
 def _harm(change: Tensor) -> Tensor:
     """Return the loss for changing a clean picture by so many times the least change that can be seen.
 
-    Noise cannot always be known_sigma from texture. In doubt, what is faint should go and what is strong should stay.
+    Noise cannot always be told from texture. In doubt, what is faint should go and what is strong should stay.
     """
     return 0.25 * change + 3 * (change - 1).relu()
 

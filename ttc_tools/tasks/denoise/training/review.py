@@ -89,7 +89,7 @@ def review_denoiser(
         rivals[_RESULT] = result if bold else blend
         run.stack.load_state_dict((result if bold else blend).state_dict())
     source = _subsample(inputs, 12 * inputs[0, 0].numel())[..., :128, :128]
-    rows = [source if stack is None else denoise_patches(stack, source) for stack in rivals.values()]
+    rows = [denoise_patches(stack, source) for stack in rivals.values()]
     run.observer.comparison(comparison_sheet(rows), [*rivals])
     for comparison in comparisons:
         note(str(comparison))

@@ -1,6 +1,7 @@
 """Choosing among the weights that a long run passes through, by validation on every kind of fault."""
 
 import copy
+import statistics
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from ttc_tools.tasks.denoise.patches import denoise_patches
 from ttc_tools.tasks.denoise.training.degradations import LEVEL
 from ttc_tools.tasks.denoise.training.pairs import Pairs
+from ttc_tools.training.ranks import average
 from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
 
@@ -19,9 +21,9 @@ _WORST_WEIGHT = 0.5
 
 
 def _decibels(stack: Stack | None, pairs: Pairs) -> float:
-    """Return the mean PSNR, but for a constant. Errors below half of an 8-bit level all count alike."""
-    result = pairs.x if stack is None else denoise_patches(stack, pairs.x)
-    return -10 * ((result - pairs.y).square().mean((1, 2, 3)) + (LEVEL / 2) ** 2).log10().mean().item()
+    """Return the mean PSNR over all ranks, but for a constant. Errors below half of an 8-bit level all count alike."""
+    errors = (denoise_patches(stack, pairs.x) - pairs.y).square().mean((1, 2, 3))
+    return -10 * average((errors + (LEVEL / 2) ** 2).log10().mean()).item()
 
 
 class Selection:
@@ -62,8 +64,7 @@ class Selection:
         run, candidate = self._run, copy.deepcopy(self._run.stack).requires_grad_(False)
         candidate.load_state_dict(self._weights("average"))
         gains = {kind: _decibels(candidate, pairs) - self._before[kind] for kind, pairs in self._pairs.items()}
-        mean = sum(gains.values()) / len(gains)
-        score = mean + _WORST_WEIGHT * min(gains.values())
+        score = (mean := statistics.fmean(gains.values())) + _WORST_WEIGHT * min(gains.values())
         if is_best := score > run.found["best score"].item():
             run.found["best score"].fill_(score)
             torch._foreach_copy_([*self._weights("best").values()], [*candidate.state_dict().values()])
