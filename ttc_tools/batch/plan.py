@@ -12,7 +12,7 @@ from ttc_tools.batch import record
 from ttc_tools.digests import digest
 from ttc_tools.errors import TtcError
 from ttc_tools.images.depth import format_holds
-from ttc_tools.images.files import format_of
+from ttc_tools.images.files import ONLY_FROM_RAW, format_of
 from ttc_tools.images.folders import (
     FORMATS,
     ONLY_READ,
@@ -40,23 +40,27 @@ class Plan:
 
     suffix: str  # that an output beside its input gets, such as _denoised
     depth: str | None = None
+    keeps_raw: bool = False  # A RAW file's result is a DNG, and not a developed picture.
     pairs: dict[str, tuple[Path, Path]] = field(default_factory=dict)  # input and output, by the input's absolute name
     passed_over: list[Path] = field(default_factory=list)  # images in the folders, of kinds that ttc does not read
     named_outputs: set[Path] = field(default_factory=set)  # inputs given by name that are other inputs' outputs
     _stems: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
 
+    def _output_suffix(self, suffix: str) -> str | None:
+        """Return the suffix for the result of a file that cannot keep its own kind, or None if it can."""
+        if ONLY_READ.get(suffix) == "RAW" and self.keeps_raw and not self.depth:
+            return ".dng"
+        return None if suffix not in ONLY_READ and format_holds(FORMATS.get(suffix, "TIFF"), self.depth) else ".tif"
+
     def writable_name(self, file: Path) -> Path:
-        """Return a file's name, or a TIFF's if its own format cannot be written or cannot hold the depth."""
+        """Return a file's name, or a DNG's or a TIFF's if its own format cannot be written or cannot hold the depth."""
         suffix = suffix_of(file)
-        if suffix not in ONLY_READ and format_holds(FORMATS.get(suffix, "TIFF"), self.depth):
+        if (new := self._output_suffix(suffix)) in (None, suffix):
             return file
-        # A shot is often there as RAW, JPEG and TIFF.
-        alike = {suffix_of(other) for other in self._namesakes(file.parent).get(file.stem.casefold(), ())}
-        shared = any(
-            other in ONLY_READ or FORMATS.get(other) == "TIFF" or not format_holds(FORMATS[other], self.depth)
-            for other in alike - {suffix}
-        )
-        return file.with_name(f"{file.stem}{f'_{suffix[1:]}' * shared}.tif")
+        # A shot is often there as RAW, DNG, JPEG and TIFF.
+        alike = {suffix_of(other) for other in self._namesakes(file.parent).get(file.stem.casefold(), ())} - {suffix}
+        shared = any(FORMATS[self._output_suffix(other) or other] == FORMATS[new] for other in alike)
+        return file.with_name(f"{file.stem}{f'_{suffix[1:]}' * shared}{new}")
 
     def _namesakes(self, folder: Path) -> dict[str, list[Path]]:
         """Return a folder's images by their stems, in small letters. Each folder is listed once."""
@@ -118,29 +122,33 @@ class Plan:
                 raise TtcError(f"the output of {file} would replace another input, {target}")
 
 
-def _check_named(file: Path, out: Path, depth: str | None) -> None:
+def _check_named(file: Path, out: Path, plan: Plan) -> None:
     """Raise TtcError if a file's result cannot be written under the one name that was given."""
     if is_video_name(file):
         if not is_video_name(out):
             raise TtcError(f"cannot write a video as {out}: use one of {', '.join(VIDEOS)}")
-    elif not format_holds(format_of(out), depth):
-        raise TtcError(f"{format_of(out)} cannot hold a depth of {depth}; write a TIFF")
+    elif format_of(out) == "DNG" and suffix_of(plan.writable_name(file)) != ".dng":
+        raise TtcError(f"cannot write {out}: {ONLY_FROM_RAW}")
+    elif not format_holds(format_of(out), plan.depth):
+        raise TtcError(f"{format_of(out)} cannot hold a depth of {plan.depth}; write a TIFF")
 
 
-def make_plan(inputs: Iterable[Location], output: Location | None, suffix: str, depth: str | None = None) -> Plan:
+def make_plan(
+    inputs: Iterable[Location], output: Location | None, suffix: str, depth: str | None, keeps_raw: bool
+) -> Plan:
     """Return the plan for these files and folders. `output` is a file, a folder to mirror into, or None.
 
     Raises TtcError if two inputs would land on one output.
     """
-    given, plan = [Path(name) for name in inputs], Plan(suffix, depth)
+    given, plan = [Path(name) for name in inputs], Plan(suffix, depth, keeps_raw)
     out = None if output is None else Path(output)
     single = len(given) == 1 and not given[0].is_dir()
     is_folder = out is None or out.is_dir() or str(output).endswith(("/", os.sep))
     if out and not is_folder and (suffix_of(out) in FORMATS | VIDEOS or out.is_file() or (single and out.suffix)):
         if not single:
             raise TtcError(f"{out} names one file, so it takes one input; for more, give a folder")
-        _check_named(given[0], out, depth)
-        return Plan(suffix, depth, {_absolute(given[0]): (given[0], out)})
+        _check_named(given[0], out, plan)
+        return Plan(suffix, depth, keeps_raw, {_absolute(given[0]): (given[0], out)})
 
     for root in given:
         is_folder = root.is_dir()

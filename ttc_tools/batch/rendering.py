@@ -10,6 +10,7 @@ from ttc_tools.batch import streaming, workers
 from ttc_tools.errors import TtcError
 from ttc_tools.images import depth
 from ttc_tools.images.axes import with_axes, with_own_axes
+from ttc_tools.images.developing import develop
 from ttc_tools.images.picture import Page, Picture
 from ttc_tools.model import Model
 from ttc_tools.planes import counts
@@ -70,8 +71,12 @@ class Renderer:
         )
         return replace(picture, pages=pages, relaid=relaid)
 
-    def finish(self, picture: Picture, results: list[Page]) -> Picture:
-        """Return the picture to write, given the `results` of `pages`. Pages that did not change are marked so."""
+    def finish(self, picture: Picture, results: list[Page], name: str) -> Picture:
+        """Return the picture to write as `name`, given the `results` of `pages`. Unchanged pages are marked so."""
+        if picture.pages[0].sensor:
+            picture = replace(picture, pages=results)
+            dtype = depth.DEPTHS[self.depth or ("16" if depth.format_holds(name, "16") else "8")]
+            return picture if name == "DNG" else develop(picture, dtype)
         results = self._at_depth(picture, results)
         for old, new in zip(picture.pages, results, strict=True):
             same = old.pixels.dtype == new.pixels.dtype and (old.bits, old.two_level) == (new.bits, new.two_level)

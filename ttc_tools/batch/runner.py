@@ -19,6 +19,7 @@ from ttc_tools.errors import TtcError, describe_error, require_extra
 from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.axes import check_axes, with_own_axes
 from ttc_tools.images.depth import format_holds, parse_depth
+from ttc_tools.images.developing import develop
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import ONLY_READ, is_video_name, suffix_of
 from ttc_tools.images.picture import Page, Picture
@@ -96,6 +97,10 @@ class Batch:
         check_axes(self.axes)
         self._renderer = Renderer(self.model, self.options, self.depth, self.axes)
 
+    def plan(self, inputs: Iterable[Location], output: Location | None) -> Plan:
+        """Return the plan for taking these files and folders to `output`, which is a file, a folder or None."""
+        return make_plan(inputs, output, self.model.kind.suffix, self.depth, self.model.applier.takes_linear_light)
+
     @property
     def _settings_digest(self) -> str:
         """This is a hash of everything that decides an output, but for its input."""
@@ -169,7 +174,8 @@ class Batch:
 
         If `done`, only extras are written.
         """
-        picture = read_picture(file, self.max_megapixels, lazy=True)
+        picture = read_picture(file, self.max_megapixels, lazy=True, hot_pixels=self.options.repairs_raw)
+        picture = picture if self.model.applier.takes_linear_light else develop(picture)
         # A file that is misnamed, or has no extension, stays what it is.
         stays = suffix_of(target) == suffix_of(file) and picture.format not in ONLY_READ.values()
         name = picture.format if stays else format_of(target)
@@ -186,7 +192,7 @@ class Batch:
                 else:
                     pages = self._renderer.pages(picture, name)
                     self._write_extras(picture, pages)
-                    result = self._renderer.finish(picture, pages)
+                    result = self._renderer.finish(picture, pages, name)
                     del pages
             del picture  # a large one would stay in memory while the result is encoded
             if done:
@@ -261,9 +267,7 @@ def process(
         depth=parse_depth(depth),
         axes=axes,
     )
-    plan = make_plan(
-        [inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, model.kind.suffix, batch.depth
-    )
+    plan = batch.plan([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output)
     outcomes = Outcomes(batch.run(plan, list(plan.pairs.values())), plan.passed_over)
     if any(outcome.status == "failed" for outcome in outcomes):
         raise BatchError(outcomes)

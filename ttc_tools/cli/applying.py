@@ -38,7 +38,8 @@ def _own_options(tasks: list[Task]) -> list[inspect.Parameter]:
     found: dict[str, tuple[Any, Any]] = {}
     for field in (field for task in tasks for field in fields(task.options)):
         if command_line := field.metadata["command_line"]:
-            found[field.name] = Annotated[field.type, Option(_flag(field.name), **command_line)], field.default
+            flags = _flag(field.name) + f"/{_flag(f'no_{field.name}')}" * (field.type == bool | None)
+            found[field.name] = Annotated[field.type, Option(flags, **command_line)], field.default
     if any(task.restores for task in tasks):
         found |= {name: (Annotated[Path | None, Option(help=text)], None) for name, text in _FOR_RESTORING.items()}
     if any(task.imitates for task in tasks):
@@ -51,7 +52,7 @@ def _check_inputs(inputs: list[Path], output: str | None, task: Task, depth: str
     """Raise TtcError if the inputs or the output are wrong, before any time is spent on learning a style."""
     from ttc_tools.batch.plan import make_plan
 
-    make_plan(inputs, output, task.suffix, depth)
+    make_plan(inputs, output, task.suffix, depth, keeps_raw=False)
     if not any(path.exists() for path in inputs):
         raise TtcError(f"cannot read {inputs[0]}: no such file")
 
@@ -99,13 +100,12 @@ def make_command(task: Task | None) -> Callable[..., None]:
         else:
             model, announcement = open_model(bundle, task, device, own["steps"])
 
-        from ttc_tools.batch.plan import make_plan
         from ttc_tools.batch.runner import Batch, Extras
         from ttc_tools.images.folders import describe_passed_over
 
         extras = Extras(**figures, animation=animate)
         batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth, axes)
-        plan = make_plan(inputs, output, model.kind.suffix, depth)
+        plan = batch.plan(inputs, output)
         pairs = list(plan.pairs.values())
         if plan.passed_over:
             say(f"Note: {describe_passed_over(plan.passed_over)}.")

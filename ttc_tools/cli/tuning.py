@@ -27,7 +27,7 @@ def quieten_libraries() -> None:
     """Silence the libraries' warnings, which are either said in our own words or of no use to the user."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
-    for library in ("tifffile", "imagecodecs", "tifftools"):
+    for library in ("tifffile", "imagecodecs", "tifftools", "exiv2"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 

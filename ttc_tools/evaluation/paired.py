@@ -10,6 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from ttc_tools.errors import TtcError
 from ttc_tools.evaluation.baseline import adversarial_regularisation
 from ttc_tools.evaluation.report import Report
+from ttc_tools.images.developing import develop, develop_page
 from ttc_tools.images.files import read_picture
 from ttc_tools.images.folders import find_images, match_by_name
 from ttc_tools.images.picture import Page
@@ -41,7 +42,7 @@ def _read_pairs(source: Path, target: Path) -> Iterator[tuple[Page, Page]]:
 def _make_pairs(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tuple[Page, Page]]:
     """Yield a degraded copy of each of the target's planes, with what restoring it should give."""
     for index, file in enumerate(find_images(target)):
-        for page, plane in read_picture(file).planes():
+        for page, plane in develop(read_picture(file)).planes():
             scale, spoil = Scale.between(*page.value_range), parse_degradation(specs, clipped=plane.dtype == np.uint8)
             with torch.random.fork_rng([]):
                 reseed(torch.device("cpu"), seed, index)
@@ -52,6 +53,7 @@ def _make_pairs(target: Path, specs: tuple[str, ...], seed: int) -> Iterator[tup
 
 
 def _values(page: Page) -> np.ndarray:
+    page = develop_page(page)
     low, high = page.value_range
     return (page.pixels[..., : page.colours].astype(np.float32) - low) / (high - low)
 

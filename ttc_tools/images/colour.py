@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ttc_tools.errors import TtcError, describe_error
+from ttc_tools.images.developing import develop_page, linear_to_srgb
 from ttc_tools.images.picture import Page
 
 # By their numbers in ITU-T H.273: the chromaticities of red, green and blue, and the curves of HDR.
@@ -39,7 +40,7 @@ def _from_lab(page: Page) -> Page:
     zero, unit = _lab_units(page)
     roots = _apply_matrix(_FROM_LAB, (page.pixels[..., :3] - zero) / unit) + 16 / 116
     light = _apply_matrix(_TO_RGB, np.where(roots > _KNEE, roots**3, (roots - 4 / 29) * (3 * _KNEE**2)))
-    colours = np.where(light > 0.0031308, 1.055 * np.abs(light) ** (1 / 2.4) - 0.055, 12.92 * light)
+    colours = linear_to_srgb(light)
     alpha = page.pixels[..., 3:] / np.float32(page.value_range[1])
     return replace(
         page.with_pixels(np.concatenate([colours, alpha], 3)), colour="rgb", icc=None, unit=page.value_range[1]
@@ -111,8 +112,10 @@ def _transform(page: Page, target: Page) -> Page:
 def to_srgb(page: Page) -> Page:
     """Return a page in sRGB, or the page itself if it needs no conversion.
 
-    Signed and float data are measurements, and are left alone.
+    A RAW file's light is developed. Other signed and float data are measurements, and are left alone.
     """
+    if page.sensor:
+        return develop_page(page)
     if page.colour == "lab":
         return _from_lab(page)
     if page.colour not in ("rgb", "cmyk") or page.pixels.dtype not in (np.uint8, np.uint16):

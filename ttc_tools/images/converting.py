@@ -104,6 +104,7 @@ def _fit_samples(page: Page, name: str, notes: list[str]) -> Page:
 def convert_picture(picture: Picture, name: str, notes: list[str]) -> Picture:
     """Return the picture, upright, as the format `name` can hold it. What it cannot hold is named in `notes`."""
     holds, pages, lost = _FORMATS[name], picture.main_pages, list(picture.extras)
+    lost += ["IPTC"] if picture.iptc and name != "TIFF" else []
     plain = all(page.colour in ("grey", "rgb", "channels") and not (page.bits or page.icc) for page in pages)
     if picture.is_lazy and not (name in _STACKS and plain):
         raise TtcError(f"this stack is too large to be converted to {name}")
@@ -133,4 +134,4 @@ def convert_picture(picture: Picture, name: str, notes: list[str]) -> Picture:
         replace(page, orientation=1, untouched=False, details={k: v for k, v in page.details.items() if k in timing})
         for page in pages
     ]
-    return Picture(pages, name, None, exif, packet, picture.dpi, text)
+    return Picture(pages, name, None, exif, packet, picture.dpi, text, iptc=picture.iptc)

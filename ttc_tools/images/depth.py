@@ -21,7 +21,7 @@ def parse_depth(depth: int | str | None) -> str | None:
 
 def format_holds(name: str, depth: str | None) -> bool:
     """Return whether the format `name` can hold this depth."""
-    return depth not in _HOLDERS or name in _HOLDERS[depth]
+    return depth is None or (name != "DNG" and (depth not in _HOLDERS or name in _HOLDERS[depth]))
 
 
 def changes_depth(page: Page, depth: str | None) -> bool:

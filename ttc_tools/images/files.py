@@ -13,6 +13,7 @@ from ttc_tools.images.converting import convert_picture
 from ttc_tools.images.folders import FORMATS, ONLY_READ, suffix_of
 from ttc_tools.images.picture import Destination, Picture, check_size, join_frames
 
+ONLY_FROM_RAW = "only a camera's RAW file that is denoised, with no --depth, can be written as a DNG"
 _OPENINGS = {
     "JPEG": rb"\xff\xd8",
     "PNG": rb"\x89PNG",
@@ -23,10 +24,11 @@ _OPENINGS = {
     "BMP": rb"BM",
     "FITS": rb"SIMPLE  =",
 }
+_FAMILIES = {"AVIF": "heif", "DNG": "raw"}
 
 
 def _family(name: str) -> ModuleType:
-    return import_module(f"ttc_tools.images.formats.{'heif' if name == 'AVIF' else name.lower()}")
+    return import_module(f"ttc_tools.images.formats.{_FAMILIES.get(name, name.lower())}")
 
 
 def _detect_format(path: Path) -> str:
@@ -44,13 +46,17 @@ def _detect_format(path: Path) -> str:
     return found or FORMATS[suffix]
 
 
-def read_picture(path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool = False) -> Picture:
+def read_picture(
+    path: Path, max_megapixels: float = MAX_MEGAPIXELS, lazy: bool = False, hot_pixels: bool = True
+) -> Picture:
     """Decode a file. Raises TtcError, naming it, if that cannot be done.
 
-    With `lazy`, the limit is for one plane of a stack, and a large stack's pages are lazy.
+    With `lazy`, the limit is for one plane of a stack, and a large stack's pages are lazy. `hot_pixels` says
+    whether those of a RAW file are replaced, which must be done before it is demosaicked.
     """
     try:
-        picture = _family(_detect_format(path)).read(path, max_megapixels)
+        name = _detect_format(path)
+        picture = _family(name).read(path, max_megapixels, *[hot_pixels] * (name == "RAW"))
         if picture.is_lazy and not lazy:
             check_size(sum(page.pixels[..., 0].size for page in picture.pages), max_megapixels)
             picture.pages = [join_frames([*page.frames()]) for page in picture.pages]
@@ -84,11 +90,10 @@ def write_picture(
     # Python's own files raise on a short write, which those of some encoders do not.
     with replacing(path, overwrite) as draft, draft.open("w+b") as file:
         try:
-            fitted = (
-                picture
-                if name == picture.format and not picture.relaid
-                else convert_picture(picture, name, destination.notes)
-            )
+            if name == "DNG" and not picture.pages[0].sensor:
+                raise TtcError(ONLY_FROM_RAW)
+            fits = name == "DNG" or (name == picture.format and not picture.relaid)
+            fitted = picture if fits else convert_picture(picture, name, destination.notes)
             if isinstance(fitted.original, bytes) and not fitted.stripped and all(p.untouched for p in fitted.pages):
                 file.write(fitted.original)
                 return list(dict.fromkeys(notes))

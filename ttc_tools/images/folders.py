@@ -18,12 +18,13 @@ FORMATS = {
         "GIF": ".gif",
         "HEIF": ".heic .heif .hif",
         "FITS": ".fits .fit .fts .fz .fits.gz .fit.gz .fts.gz",
+        "DNG": ".dng",
         "MRC": ".mrc .mrcs .rec .st .ali .map",
     }.items()
     for suffix in suffixes.split()
 }
-RAW_SUFFIXES = frozenset(".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .raw .rw2 .sr2 .srw .x3f".split())  # noqa: SIM905
-ONLY_READ = dict.fromkeys(RAW_SUFFIXES, "RAW") | {".lsm": "LSM"}  # their results are TIFFs
+_RAW = "3fr arw cr2 cr3 crw dcr dng erf fff iiq kdc mef mos mrw nef nrw orf ori pef raf raw rw2 rwl sr2 srf srw x3f"
+ONLY_READ = {f".{name}": "RAW" for name in _RAW.split()} | {".lsm": "LSM"}  # Their results are linear DNGs or TIFFs.
 VIDEOS = {
     ".mp4": "mp4",
     ".m4v": "mp4",
@@ -39,7 +40,7 @@ VIDEOS = {
 _OTHER_KINDS = re.compile(
     r"\.(czi|stk|nd2|lif|lof|oib|oif|oir|vsi|zvi|ims|dv|r3d|dm[34]|emd|ser|xisf|dcm|nii|nrrd|h5|hdf5?"
     r"|svs|ndpi|scn|mrxs|qptiff|tf[28]|gtiff?|ecw|sid|img|jp2|j2[ck]|jp[fx]|jxl|jxr|wdp|exr|hdr|p[bgpfna]m|tga|pcx|dds|qoi|dpx"
-    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|erf|kdc|dcr|mef|mos|mrw|rwl|srf|gpr|fff|(?:mrc|map|nii)\.gz)"
+    r"|ps[db]|xcf|kra|ico|dib|eps|svg|pdf|avifs|heics|gpr|(?:mrc|map|nii)\.gz)"
 )
 
 

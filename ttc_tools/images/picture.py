@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,27 @@ class Window:
     memory: dict[Any, Any] = field(default_factory=dict)  # for the task, from one window of the run to the next
 
 
+class SensorNoise(NamedTuple):
+    """Describes the noise in a RAW file's linear light, as it was measured in the mosaic.
+
+    Its variance at a pixel is gain × (`slopes` · light) + gain² × `floor`.
+    """
+
+    slopes: np.ndarray  # There is one for each channel.
+    floor: float
+    gains: np.ndarray  # This is a coarse, upright map of how much the lens's shading was made up for.
+    sample: np.ndarray  # This is an HWC picture of nothing but such noise.
+
+
+class Sensor(NamedTuple):
+    """Says how a RAW file's linear sRGB was made from its sensor's own colours. A monochrome one has 1 × 1 matrices."""
+
+    to_srgb: np.ndarray  # This matrix comes after the white balance.
+    balance: np.ndarray  # These are the gains of the white balance, of which the least is 1.
+    from_xyz: np.ndarray | None  # This is the camera's matrix for daylight, as DNG has it.
+    noise: SensorNoise | None = None  # A file that was already demosaicked has none.
+
+
 @dataclass
 class Page:
     """Holds frames of one size and kind. Most files have one page of one frame."""
@@ -77,6 +98,7 @@ class Page:
     spacing: dict[str, float] = field(default_factory=dict)  # µm or seconds a step, if a new file must be told
     load: "Callable[[int], Page] | None" = None  # makes it lazy: `pixels` is a blank, and this gives one frame's
     window: Window | None = None
+    sensor: Sensor | None = None  # With one, the pixels are a RAW file's linear light, which is not yet developed.
 
     @property
     def colours(self) -> int:
@@ -188,6 +210,7 @@ class Picture:
     text: dict[str, str] = field(default_factory=dict)  # comments and PNG text
     extras: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be kept
+    iptc: bytes | None = None  # Only a RAW file's is taken out, and only a TIFF or a DNG gets it.
     stripped: bool = False
     relaid: bool = False  # its own layout cannot hold its new pixels, so it is written as if from another format
     takes_floats: bool = True  # false if the programs that its layout is meant for would misread them
@@ -207,7 +230,7 @@ class Picture:
         pages = [
             replace(page, orientation=1, untouched=page.untouched and page.orientation == 1) for page in self.pages
         ]
-        return replace(self, pages=pages, exif=None, xmp=None, text={}, extras=[], stripped=True)
+        return replace(self, pages=pages, exif=None, xmp=None, iptc=None, text={}, extras=[], stripped=True)
 
     def planes(self) -> Iterator[tuple[Page, np.ndarray]]:
         """Return an iterator over every grey or RGB plane of the main pages, as HWC, each with its page."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ttc_tools.errors import OVERRIDE
+from ttc_tools.images.hot_pixels import describe_repair, find_hot_pixels
 from ttc_tools.images.picture import Place
 from ttc_tools.ops.pixels import as_signed, min_max, store_rounded, to_float
 from ttc_tools.planes import counts
@@ -56,11 +58,14 @@ class Planes:
 
     With `measured`, values are amounts of light: a declared mosaic's colours are taken apart, and few counts are not
     rounded away. With `guesses`, so are those of what looks like a mosaic, and what looks like labels or a mask is left
-    out. Each guess is noted.
+    out. Each guess is noted. With `repairs`, hot and dead pixels are replaced.
     """
 
-    def __init__(self, raster: Raster, results: int, *, measured: bool = False, guesses: bool = False) -> None:
-        page, pixels = raster.page, raster.pixels
+    def __init__(
+        self, raster: Raster, results: int, *, measured: bool = False, guesses: bool = False, repairs: bool = False
+    ) -> None:
+        raster, self._repaired = replace(raster, pixels=raster.pixels.clone()) if repairs else raster, 0
+        page, pixels, self._repairs = raster.page, raster.pixels, repairs
         self.raster, self._measured, self._guesses, self._notes = raster, measured, guesses, list(page.notes)
         self._places, self._mask, self._spared = [] if page.two_level else list(page.groups()), find_hidden(raster), 0
         if page.two_level:
@@ -89,6 +94,18 @@ class Planes:
         sample = plane[:: min(len(plane) // 256, plane.numel() // 2**17) + 1]
         return counts.has_few_counts(to_float(sample)) and len(set(min_max(plane))) > 1
 
+    def _repair(self, place: Place, pattern: np.ndarray) -> None:
+        """Replace a plane's hot and dead pixels, in the raster's own copy and in the results."""
+        plane, hidden = self.raster.pixels[place], self._hidden(place)
+        shown = (plane if hidden is None else fill_hidden(plane, hidden)).cpu().numpy()
+        for channel in range(plane.shape[2]):
+            places, values = map(torch.from_numpy, find_hot_pixels(shown[..., channel], pattern))
+            wanted = torch.ones_like(values, dtype=torch.bool) if hidden is None else ~hidden.cpu()[*places, channel]
+            self._repaired += int(wanted.sum())
+            for pixels in (self.raster.pixels, *self._results):
+                new = as_signed(values[wanted].to(pixels.dtype)).to(pixels.device)
+                as_signed(pixels[place])[*places[:, wanted].to(pixels.device), channel] = new
+
     def _sites(self, group: list[Place]) -> Iterator[list[Place]]:
         """Yield the group itself, or if it lies under a colour mosaic, one group for each site of that."""
         period = self.raster.page.mosaic
@@ -96,6 +113,8 @@ class Planes:
             period = (2, 2)
             self._notes.append(f"it looks like a colour mosaic, so its four sites were processed apart; {OVERRIDE}")
         down, across = period if period and self._measured else (1, 1)
+        for place in group if self._repairs else ():
+            self._repair(place, np.arange(down * across).reshape(down, across))
         for row, column in product(range(down), range(across)):
             yield [
                 (frame, slice(row, None, down), slice(column, None, across), samples) for frame, *_, samples in group
@@ -158,5 +177,9 @@ class Planes:
         noise = [0.0] * self._spared + [
             plane.noise * self.raster.page.unit for plane in planes if plane.noise is not None
         ]
-        page = replace(self.raster.page, notes=tuple(self._notes), noise=tuple(noise))
+        page = replace(
+            self.raster.page,
+            notes=(*self._notes, *[describe_repair(self._repaired)] * bool(self._repaired)),
+            noise=tuple(noise),
+        )
         return [replace(self.raster, page=page, pixels=self._finish(result, planes)) for result in self._results]

@@ -56,6 +56,11 @@ class Applier:
         """This is true if the results are as good when computed with fewer bits than float32's."""
         return False
 
+    @property
+    def takes_linear_light(self) -> bool:
+        """This is true if the bundle can work on a RAW file before it is developed."""
+        return False
+
     def needs_srgb(self, page: Page) -> bool:
         """Return whether a page must be converted to sRGB before the bundle sees it."""
         return False

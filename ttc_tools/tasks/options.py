@@ -42,7 +42,7 @@ class Options:
             if each.metadata["bounds"] and not (value is None and each.default is None):
                 check_range(each.name, value, *each.metadata["bounds"])
                 self._set(each.name, type(each.metadata["bounds"][0])(value) + 0)  # Adding turns −0.0 into 0.0.
-            elif isinstance(each.default, bool):
+            elif each.type in (bool, bool | None) and not (value is None and each.default is None):
                 self._set(each.name, bool(value))
         if self.precision not in ("auto", "full", "mixed"):
             raise TtcError(f"precision must be auto, full or mixed, not {self.precision}")
@@ -50,6 +50,11 @@ class Options:
             if not (len(self.value_range) == 2 and -math.inf < self.value_range[0] < self.value_range[1] < math.inf):
                 raise TtcError(f"the value range must go from low to high, not {self.value_range}")
             self._set("value_range", tuple(map(float, self.value_range)))
+
+    @property
+    def repairs_raw(self) -> bool:
+        """This is true if a RAW file's hot and dead pixels are to be replaced."""
+        return True
 
     def _set(self, name: str, value: object) -> None:
         """Store a value in its one plain spelling, since batches compare options by how they print."""

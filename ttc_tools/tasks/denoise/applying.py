@@ -10,7 +10,7 @@ from torch import nn
 
 from ttc_tools.errors import TtcError
 from ttc_tools.images import figures, series
-from ttc_tools.images.picture import Page
+from ttc_tools.images.picture import Page, SensorNoise
 from ttc_tools.planes.planes import Plane, Planes, batch_planes
 from ttc_tools.planes.raster import Raster
 from ttc_tools.runtime.devices import run_within_memory
@@ -18,7 +18,8 @@ from ttc_tools.tasks import applying
 from ttc_tools.tasks.denoise.estimator import MapEstimator
 from ttc_tools.tasks.denoise.inference import version1
 from ttc_tools.tasks.denoise.inference.graph import Graph
-from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, known_noise
+from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, known_noise, sensor_noise
+from ttc_tools.tasks.denoise.inference.shadows import neutralise_shadows
 from ttc_tools.tasks.denoise.inference.steadying import smooth_over_time
 from ttc_tools.tasks.denoise.inference.tiled import TiledDenoiser
 from ttc_tools.tasks.denoise.options import Options
@@ -38,6 +39,12 @@ def split_series(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
         [by_frame[frame] for frame in run]
         for run in series.split_runs(planes[0].raster.page.axes, [*by_frame], unnamed)
     ]
+
+
+def _measured_noise(plane: Plane) -> SensorNoise | None:
+    """Return the noise that was measured in a RAW file, if the plane is the whole of that file's light."""
+    page = plane.raster.page
+    return page.sensor.noise if page.sensor and plane.pixels.shape == page.pixels.shape[1:] else None
 
 
 class Applier(applying.Applier):
@@ -76,6 +83,11 @@ class Applier(applying.Applier):
         """This is true of a bundle with a noise map, which tells when full precision is needed."""
         return self._maps
 
+    @property
+    def takes_linear_light(self) -> bool:
+        """This is true of a bundle with a noise map, since such light has far more noise where it is bright."""
+        return self._maps
+
     def needs_srgb(self, page: Page) -> bool:
         """Return whether the page is Lab. Noise can be removed in any other colours as they are."""
         return page.colour == "lab"
@@ -95,7 +107,10 @@ class Applier(applying.Applier):
         return Graph(self.stack, steps, self.float_scale, spares_clean=self._for_noise)
 
     def _planes(self, raster: Raster, results: int, options: Options) -> Planes:
-        planes = Planes(raster, results, measured=True, guesses=self._for_noise and not options.insists)
+        repairs = bool(options.hot_pixels) and not raster.page.sensor  # That was done as it was read.
+        planes = Planes(
+            raster, results, measured=True, guesses=self._for_noise and not options.insists, repairs=repairs
+        )
         if self.manifest.architecture.channels == 1:
             planes.split_colours()
         return planes
@@ -107,6 +122,11 @@ class Applier(applying.Applier):
             return [
                 version1.estimate_shared_noise(self.stack, planes, sigma and sigma / planes[0].raster.page.unit)
             ] * len(planes)
+        if sigma is None and all(measured := [_measured_noise(plane) for plane in planes]):
+            return [
+                each and sensor_noise(self.stack, plane.pixels, each)
+                for plane, each in zip(planes, measured, strict=True)
+            ]
         if sigma is None:
             # Blur or JPEG is one fault of one strength, however faint it looks.
             noises = estimate_noise(self.stack, [plane.pixels for plane in planes], tile, not self._for_noise)
@@ -157,6 +177,10 @@ class Applier(applying.Applier):
             singles += [run[0] for run in runs if len(run) == 1]
         for each in (*work, partial(self._denoise_singles, singles)):
             run_within_memory(partial(each, stops, options), options.tile, self.stack.device)
+        for plane in singles if options.sigma is None else ():
+            if measured := _measured_noise(plane):
+                for result in plane.results:
+                    neutralise_shadows(result, measured.floor)
         return [planes.rasters() for planes in taken]
 
     def noise_map(self, raster: Raster, options: Options) -> Raster:

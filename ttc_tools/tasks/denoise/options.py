@@ -16,6 +16,12 @@ class Options(options.Options):
     neighbours: int | None = option(
         None, (0, 32), help="Planes on each side that may help. Default: 4 along T or Z, and 0 for unnamed pages."
     )
+    hot_pixels: bool | None = option(None, help="Replace hot and dead pixels. Default: only in camera RAW.")
+
+    @property
+    def repairs_raw(self) -> bool:
+        """This is true unless the user wants hot pixels kept."""
+        return self.hot_pixels is not False
 
     @property
     def insists(self) -> bool:

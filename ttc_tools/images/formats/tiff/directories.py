@@ -83,6 +83,14 @@ def read_directories(tiff: Any) -> dict[int, Directory]:
     return found
 
 
+def copy_tag(tag: Any) -> tuple[Any, ...]:
+    """Return a tag of an open file as tifffile's `extratags` takes it, for a file of the same byte order."""
+    code, kind, count, value, once = tag.astuple()
+    if (layout := tifffile.TIFF.DATA_FORMATS[kind]).startswith("2"):  # As bytes, fractions would be counted twice.
+        value = struct.unpack(f"{tag.parent.byteorder}{2 * count}{layout[1]}", value)
+    return code, kind, count, value, once
+
+
 def all_pages(tiff: Any) -> list[Any]:
     """Return the main chain of pages in order, and then the pages that hang from it."""
     main = [page.aspage() for page in tiff.pages]

@@ -9,11 +9,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from ttc_tools.images.formats.tiff.exif import EXIF_FOLDERS, EXIF_TAGS
+from ttc_tools.images.formats.tiff.directories import SUB_DIRECTORIES
+from ttc_tools.images.formats.tiff.exif import CAPTION_TAGS, EXIF_FOLDERS, EXIF_TAGS
 from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, toggle_coding
 from ttc_tools.images.picture import ORIENTATION, Destination, Page, Picture
 
 LARGEST_CLASSIC = 3.5e9  # bytes, with room for the directories
+_IPTC = 33723
 _COMPRESSION = tifffile.COMPRESSION
 _LOSSLESS = ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA")
 _PHOTOMETRIC = {"grey": "minisblack", "rgb": "rgb", "cmyk": "separated", "channels": "minisblack"}
@@ -105,11 +107,17 @@ def _stack_options(page: Page) -> dict[str, Any]:
     return options | ({"description": json.dumps({"shape": shape, "axes": axes})} if page.axes else {})
 
 
+def packet_tags(picture: Picture) -> list[tuple[Any, ...]]:
+    """Return the tags that hold a picture's XMP and IPTC, as tifffile takes them."""
+    packets = ((XMP, "B", picture.xmp), (_IPTC, 7, picture.iptc))
+    return [(code, kind, len(packet), packet, True) for code, kind, packet in packets if packet]
+
+
 def display_options(page: Page, picture: Picture, destination: Destination) -> dict[str, Any]:
     """Return tifffile's options for what says how to read and show a page's values."""
     tags = [*page.details.get("tags", ())]
     tags += [(ORIENTATION, "H", 1, page.orientation, False)] if page.orientation != 1 else []
-    tags += [(XMP, "B", len(picture.xmp), picture.xmp, True)] if picture.xmp and page is picture.pages[0] else []
+    tags += packet_tags(picture) if page is picture.pages[0] else []
     options = {"iccprofile": page.icc, "extratags": tags, "resolution": picture.dpi}
     if header := page.details.get("header"):
         resolution, ome = page.details["resolution"], page.details.get("ome")
@@ -125,13 +133,19 @@ def display_options(page: Page, picture: Picture, destination: Destination) -> d
     return options
 
 
-def _with_exif(plain: io.BytesIO, exif: bytes, file: BinaryIO) -> None:
+def copy_with_exif(plain: io.BytesIO, exif: bytes | None, file: BinaryIO) -> None:
     """Copy a TIFF with these camera tags added. tifffile writes no sub-folders of tags, so tifftools does it."""
+    if not exif:
+        file.write(plain.getbuffer())
+        return
     import tifftools
 
     wanted = tifftools.read_tiff(io.BytesIO(exif.removeprefix(b"Exif\0\0")))["ifds"][0]["tags"]
     contents = tifftools.read_tiff(plain)
-    contents["ifds"][0]["tags"] |= {code: wanted[code] for code in (*EXIF_TAGS, *EXIF_FOLDERS) if code in wanted}
+    added = {code: wanted[code] for code in (*EXIF_TAGS, *CAPTION_TAGS, *EXIF_FOLDERS) if code in wanted}
+    contents["ifds"][0]["tags"] = added | contents["ifds"][0]["tags"]  # A stack's own description comes first.
+    if below := contents["ifds"][0]["tags"].get(SUB_DIRECTORIES):
+        below["datatype"] = tifftools.Datatype.LONG  # DNG's readers expect this type.
     tifftools.write_tiff(contents, file)
 
 
@@ -148,7 +162,4 @@ def write_new(file: BinaryIO, picture: Picture, destination: Destination) -> Non
         for page in pages:
             pixels, options = to_storage(page, keep_depth=False)
             write_page(writer, pixels, options | display_options(page, picture, destination))
-    if picture.exif:
-        _with_exif(plain, picture.exif, file)
-    else:
-        file.write(plain.getbuffer())
+    copy_with_exif(plain, picture.exif, file)

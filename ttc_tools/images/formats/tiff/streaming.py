@@ -4,6 +4,7 @@ from typing import Any, BinaryIO
 
 import tifffile
 
+from ttc_tools.images.formats.tiff.directories import copy_tag
 from ttc_tools.images.formats.tiff.encoding import display_options, promoted_type, to_storage
 from ttc_tools.images.formats.tiff.reading import UNDERSTOOD
 from ttc_tools.images.picture import Destination, Page, Picture
@@ -18,7 +19,7 @@ def _carried(page: Page, destination: Destination) -> dict[str, Any]:
     own = {code for code, *_ in page.details["tags"]}
     with header.parent.filehandle as file:
         file.open()
-        tags = [tag.astuple() for tag in header.tags if tag.code not in {*UNDERSTOOD, *_POINTING, *own, 270}]
+        tags = [copy_tag(tag) for tag in header.tags if tag.code not in {*UNDERSTOOD, *_POINTING, *own, 270}]
     return {"description": text.encode() or None, "extratags": tags}
 
 

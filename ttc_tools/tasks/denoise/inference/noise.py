@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ttc_tools.images.picture import SensorNoise
 from ttc_tools.ops.filters import pad_reflect
 from ttc_tools.ops.pixels import Scale, concatenate, min_max, to_float
 from ttc_tools.runtime.devices import return_freed_memory
@@ -93,6 +94,24 @@ def known_noise(stack: Stack, pixels: Tensor, sigma: float) -> Noise | None:
         return None
     gains = stack.place(torch.tensor(rough[1]))[None, :, None, None]
     return _white_noise(stack, pixels, Scale(rough[0].centre, sigma / WORKING_NOISE), gains, found=True)
+
+
+def sensor_noise(stack: Stack, pixels: Tensor, measured: SensorNoise) -> Noise:
+    """Describe the noise in an HWC plane of a RAW file's linear light, from what was `measured` in its mosaic.
+
+    The estimator is asked only what kind of noise that is. Left to itself, it takes faint noise in such light for none.
+    """
+    estimator, size = stack.helper("estimator"), [round_up(side, MULTIPLE) // 2 for side in pixels.shape[:2]]
+    sample, slopes, gains = (torch.tensor(each).float() for each in (measured.sample, measured.slopes, measured.gains))
+    summary = profile_noise(estimator, stack.place(sample).permute(2, 0, 1)[None, None]).summary
+    light = F.avg_pool2d((pixels @ slopes.to(pixels))[None, None], 4, ceil_mode=True)
+    gains = F.interpolate(gains.to(light)[None, None], light.shape[2:], mode="bilinear")
+    variance = gains * light.clamp(min=0) + gains.square() * measured.floor
+    typical = variance.mean().sqrt().item()
+    log_sigma = F.interpolate((variance.sqrt() * (WORKING_NOISE / typical)).log(), scale_factor=2, mode="bilinear")
+    log_sigma = F.pad(log_sigma, [0, size[1] - log_sigma.shape[3], 0, size[0] - log_sigma.shape[2]], mode="replicate")
+    channels = stack.place(torch.ones(1, pixels.shape[2], 1, 1))
+    return Noise(Scale(0, typical / WORKING_NOISE), estimator.conditions(summary), log_sigma, channels)
 
 
 def typical_deviation(log_sigma: Tensor, level: Tensor) -> Tensor:

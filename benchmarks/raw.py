@@ -1,0 +1,86 @@
+"""Camera RAW: a simulated sensor, the sample files in three editors, and the cost of 24 MP beside a JPEG's."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from scoring import arguments, images, psnr
+
+import ttc_tools
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from sensors import develop, expose, to_light, to_pixels, write_dng
+
+NOISES = {"faint": (15000, 3e-4), "moderate": (1500, 1.5e-3), "heavy": (250, 6e-3)}  # photons, and read noise
+NO_LOOK = [
+    "plugins/darkroom/workflow=none",
+    "plugins/darkroom/chromatic-adaptation=legacy",
+    "write_sidecar_files=FALSE",
+]
+
+
+def simulated(data):
+    model = ttc_tools.load("denoise")
+    scenes = [0.6 * ndimage.gaussian_filter(to_light(x[:320, :320]), (0.6, 0.6, 0)) for x in images(data / "cbsd68", 5)]
+    for name, (photons, read_noise) in NOISES.items():
+        scores = []
+        for light in scenes:
+            before = develop(write_dng("a.dng", expose(light, photons=photons, read_noise=read_noise))) / 255
+            after = develop(ttc_tools.process(model, "a.dng", overwrite=True)[0].output) / 255
+            scores.append([psnr([each], [to_pixels(light)]) for each in (before, model.apply(before), after)])
+        before, first, after = np.transpose(scores)
+        print(
+            f"{name}: input {before.mean():.2f}, developed first {first.mean():.2f}, ttc {after.mean():.2f};", end=" "
+        )
+        print(f"least lead {min(after - first):.2f}")
+
+
+def through(*command):
+    Path("out.tif").unlink(missing_ok=True)
+    subprocess.run(command, check=True, capture_output=True)
+    return np.array(Image.open("out.tif"))
+
+
+def editors(data):
+    settings = [word for each in NO_LOOK for word in ("--conf", each)]
+    Path("daylight.pp3").write_text("[White Balance]\nSetting=Custom\nTemperature=5500\nGreen=1\n")
+    rawtherapee = ["rawtherapee-cli", "-o", "out.tif", "-t", "-b8"]
+    ways = {
+        "LibRaw": develop,
+        "darktable": lambda file: through("darktable-cli", file, "out.tif", "--core", "--configdir", ".", *settings),
+        "RawTherapee": lambda file: through(*rawtherapee, "-c", file),
+        "RawTherapee at 5500 K": lambda file: through(*rawtherapee, "-p", "daylight.pp3", "-c", file),
+    }
+    for file in sorted((data / "raw").iterdir()):
+        pair = shutil.copyfile(file, file.name), ttc_tools.process(ttc_tools.load("denoise"), file.name)[0].output
+        for name, way in ways.items():
+            before, after = (way(each).mean((0, 1)) for each in pair)
+            print(f"{file.name} in {name}: the mean colour differs by {abs(after / before - 1).max():.1%}")
+
+
+def cost(data):
+    scene = Image.open(min((data / "whole/clean").iterdir())).resize((6000, 4000), Image.Resampling.BICUBIC)
+    light = 0.7 * to_light(np.arange(256)).astype(np.float32)[np.asarray(scene)]
+    write_dng("large.dng", expose(light, photons=1500, read_noise=1.5e-3))
+    Image.fromarray(develop("large.dng").round().astype(np.uint8)).save("large.jpg", quality=95)
+    for name in ("large.jpg", "large.dng"):
+        began, command = time.perf_counter(), [sys.executable, "-m", "ttc_tools", "denoise", name]
+        usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)[2]
+        print(f"{name}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB")
+
+
+if __name__ == "__main__":
+    cases = {each.__name__: each for each in (simulated, editors, cost)}
+    given = arguments(__doc__, cases).parse_args()
+    folder = given.data.resolve()
+    with tempfile.TemporaryDirectory() as work:
+        os.chdir(work)
+        for case in given.cases:
+            cases[case](folder)
