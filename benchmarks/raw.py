@@ -19,11 +19,14 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from sensors import develop, expose, to_light, to_pixels, write_dng
 
 NOISES = {"faint": (15000, 3e-4), "moderate": (1500, 1.5e-3), "heavy": (250, 6e-3)}  # photons, and read noise
-NO_LOOK = [
-    "plugins/darkroom/workflow=none",
-    "plugins/darkroom/chromatic-adaptation=legacy",
-    "write_sidecar_files=FALSE",
-]
+NO_LOOK = ["plugins/darkroom/workflow=none", "plugins/darkroom/chromatic-adaptation=legacy"]
+# This history gives darktable's white balance the gains 1.5, 1 and 1.25.
+BALANCE = """<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:darktable="http://darktable.sf.net/" darktable:xmp_version="5" darktable:history_end="1"
+darktable:auto_presets_applied="1" darktable:iop_order_version="2"><darktable:history><rdf:Seq><rdf:li darktable:num="0"
+darktable:operation="temperature" darktable:enabled="1" darktable:modversion="3" darktable:multi_priority="0"
+darktable:params="0000c03f0000803f0000a03f0000803f"/></rdf:Seq></darktable:history></rdf:Description></rdf:RDF>
+</x:xmpmeta>"""
 
 
 def simulated(data):
@@ -36,10 +39,8 @@ def simulated(data):
             after = develop(ttc_tools.process(model, "a.dng", overwrite=True)[0].output) / 255
             scores.append([psnr([each], [to_pixels(light)]) for each in (before, model.apply(before), after)])
         before, first, after = np.transpose(scores)
-        print(
-            f"{name}: input {before.mean():.2f}, developed first {first.mean():.2f}, ttc {after.mean():.2f};", end=" "
-        )
-        print(f"least lead {min(after - first):.2f}")
+        means = f"input {before.mean():.2f}, developed first {first.mean():.2f}, ttc {after.mean():.2f}"
+        print(f"{name}: {means}; least lead {min(after - first):.2f}")
 
 
 def through(*command):
@@ -49,12 +50,15 @@ def through(*command):
 
 
 def editors(data):
-    settings = [word for each in NO_LOOK for word in ("--conf", each)]
+    settings = [word for each in (*NO_LOOK, "write_sidecar_files=FALSE") for word in ("--conf", each)]
+    darktable = ["out.tif", "--core", "--configdir", ".", *settings]
+    Path("balance.xmp").write_text(BALANCE)
     Path("daylight.pp3").write_text("[White Balance]\nSetting=Custom\nTemperature=5500\nGreen=1\n")
     rawtherapee = ["rawtherapee-cli", "-o", "out.tif", "-t", "-b8"]
     ways = {
         "LibRaw": develop,
-        "darktable": lambda file: through("darktable-cli", file, "out.tif", "--core", "--configdir", ".", *settings),
+        "darktable": lambda file: through("darktable-cli", file, *darktable),
+        "darktable with set gains": lambda file: through("darktable-cli", file, "balance.xmp", *darktable),
         "RawTherapee": lambda file: through(*rawtherapee, "-c", file),
         "RawTherapee at 5500 K": lambda file: through(*rawtherapee, "-p", "daylight.pp3", "-c", file),
     }

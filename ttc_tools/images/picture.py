@@ -111,6 +111,11 @@ class Page:
         return self.pixels.shape[3] > self.colours
 
     @property
+    def is_video(self) -> bool:
+        """This is true if the frames are some of a video's."""
+        return self.window is not None and self.window.is_video
+
+    @property
     def value_range(self) -> tuple[float, float]:
         """These are the values that stand for black and for white. For floats they are 0 and 1."""
         if self.nominal_range:

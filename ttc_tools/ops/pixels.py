@@ -1,6 +1,7 @@
 """Converting between users' pixels (HWC, any number type) and the critics' tensors (NCHW, about −1 to 1)."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -95,6 +96,11 @@ class Scale:
         values = to_float(pixels)
         store_rounded(out, values.add_(change.movedim(0, -1).to(values.device), alpha=self.radius))
         return out
+
+
+def mean_channel(x: Tensor) -> Tensor:
+    """Average the channels of NCHW images. With channels last, a sum of them is many times quicker than `mean`."""
+    return reduce(torch.add, x.split(1, 1)) / x.shape[1]
 
 
 def with_channels(x: Tensor, channels: int) -> Tensor:

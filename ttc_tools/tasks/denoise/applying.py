@@ -19,8 +19,9 @@ from ttc_tools.tasks.denoise.estimator import MapEstimator
 from ttc_tools.tasks.denoise.inference import version1
 from ttc_tools.tasks.denoise.inference.graph import Graph
 from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, known_noise, sensor_noise
+from ttc_tools.tasks.denoise.inference.series import denoise_series
 from ttc_tools.tasks.denoise.inference.shadows import neutralise_shadows
-from ttc_tools.tasks.denoise.inference.steadying import smooth_over_time
+from ttc_tools.tasks.denoise.inference.steadying import VideoEstimator
 from ttc_tools.tasks.denoise.inference.tiled import TiledDenoiser
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.training.settings import is_noise
@@ -129,13 +130,20 @@ class Applier(applying.Applier):
             ]
         if sigma is None:
             # Blur or JPEG is one fault of one strength, however faint it looks.
-            noises = estimate_noise(self.stack, [plane.pixels for plane in planes], tile, not self._for_noise)
+            noises = self._estimate_blindly(planes, tile, however_faint=not self._for_noise)
             return [noise and replace(noise, found=True) for noise in noises] if options.insists else noises
         return [known_noise(self.stack, plane.pixels, sigma / plane.raster.page.unit) for plane in planes]
 
+    def _estimate_blindly(self, planes: list[Plane], tile: int, however_faint: bool) -> list[Noise | None]:
+        """Return what the estimator finds in each plane: by itself, or for a video's frames, scene by scene."""
+        if not ((window := planes[0].raster.page.window) and window.is_video):
+            return estimate_noise(self.stack, [plane.pixels for plane in planes], tile, however_faint)
+        new = partial(VideoEstimator, self.stack, however_faint)
+        return [window.memory.setdefault(("noise", each.index[3].start), new()).estimate(each, tile) for each in planes]
+
     def _with_estimates(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
         """Return each plane that is not constant with its noise, and record that noise in the plane."""
-        noises = list(map(smooth_over_time, planes, self._estimate(planes, options, tile)))
+        noises = self._estimate(planes, options, tile)
         for plane, noise in zip(planes, noises, strict=True) if self._for_noise else ():
             plane.noise = noise.typical if noise and noise.found else 0.0
         return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
@@ -148,7 +156,7 @@ class Applier(applying.Applier):
         denoiser, run = self._denoiser(planes, stops, options, tile), self._with_estimates(planes, options, tile)
         if self._maps and len(run) > 1:
             page = planes[0].raster.page
-            denoiser.denoise_series(run, self.reach(None if page.window and page.window.is_video else page, options))
+            denoise_series(denoiser, run, self.reach(None if page.is_video else page, options))
             return
         for plane, noise in run:
             if noise.found:

@@ -1,6 +1,5 @@
 """Taking a picture's scale and offset out, so that the noise estimator sees the same thing in any units."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from ttc_tools.ops.filters import binomial_blur
 from ttc_tools.ops.layout import downsample
+from ttc_tools.ops.pixels import mean_channel
 
 LARGEST = 1e6  # Values are clipped to so many units, which keeps their squares finite however wild they are.
 _BLOCK = 8  # The finest detail is measured in blocks of this side.
@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 
     def brightness(self, normalised: Tensor) -> Tensor:
         """Return three channels at half size: the distance from black, that from white, and the place between them."""
-        light = binomial_blur(downsample(_mean_channel(normalised)))
+        light = binomial_blur(downsample(mean_channel(normalised)))
         gaps = [_asinh(gap.clamp(-_WIDEST, _WIDEST)) / 3 for gap in (light - self.black, self.white - light)]
         return torch.cat([*gaps, ((light - self.black) / (self.white - self.black + 1)).clamp(-0.5, 3)], 1)
 
@@ -53,11 +53,6 @@ def masked_quantile(values: Tensor, mask: Tensor, rank: float) -> Tensor:
     count = mask.sum(-1, keepdim=True)
     ranked = values.where(mask, torch.finfo(values.dtype).max).sort(-1)[0]
     return ranked.gather(-1, (rank * (count - 1).clamp(min=0) + 0.5).long()).where(count > 0, 0)
-
-
-def _mean_channel(x: Tensor) -> Tensor:
-    """Average the channels. With channels last, a sum of them is many times quicker than `mean`."""
-    return reduce(torch.add, x.split(1, 1)) / x.shape[1]
 
 
 def _asinh(x: Tensor) -> Tensor:
@@ -104,7 +99,7 @@ def measure_levels(patches: Tensor, count: int = 1) -> tuple[Levels, Tensor]:
     gains = _channel_gains(energy)
     energy = (energy / gains.square()).mean(1)
     unit = _typical_size(energy).clamp(min=1e-18)
-    light = binomial_blur(downsample(_mean_channel(x / repeat_rows(gains[..., None], count))))
+    light = binomial_blur(downsample(mean_channel(x / repeat_rows(gains[..., None], count))))
     ranked = _by_picture(F.avg_pool2d(light, _BLOCK // 2), count).sort(2)[0] / unit[..., None]
     spare = ranked.shape[2] // 100
     black, white = (ranked[:, :, at, None, None].clamp(-LARGEST, LARGEST) for at in (spare, -1 - spare))

@@ -34,16 +34,16 @@ def _sensor(raw: Any, is_dng: bool, notes: list[str]) -> Sensor:
             to_srgb = np.eye(3)
         from_xyz = np.linalg.inv(_SRGB_TO_XYZ @ to_srgb * (daylight / daylight[1]))
     balance = shot if shot.min() > 0 else daylight
+    if np.ptp(balance) == 0:  # The camera balanced its colours before it stored them, which its matrix must allow for.
+        from_xyz *= (daylight / daylight[1])[:, None]
     return Sensor(to_srgb, balance / balance.min(), from_xyz)
 
 
 def _fit_noise(raw: Any, white: int) -> tuple[float, float] | None:
     """Return the slope and the floor of the noise's variance, or None if the file holds no mosaic that shows them."""
-    if raw.raw_image_visible.ndim > 2 or mosaic.filter_pattern(raw).shape not in _USUAL_PERIODS:
+    if raw.raw_image_visible.ndim > 2 or (period := mosaic.filter_pattern(raw).shape) not in _USUAL_PERIODS:
         return None
-    return noise.fit_noise(
-        raw.raw_image_visible, mosaic.filter_pattern(raw).shape, np.mean(raw.black_level_per_channel), white
-    )
+    return noise.fit_noise(raw.raw_image_visible, period, np.mean(raw.black_level_per_channel), white)
 
 
 def _describe_noise(

@@ -1,87 +1,133 @@
-"""Averaging a plane with its neighbours in time or depth, wherever they show the same thing."""
+"""Averaging planes with their neighbours in time or depth, wherever they show the same thing.
 
-import functools
+All images here are NCHW, with sides that are multiples of 16, and with equal noise in their channels.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ttc_tools.ops.filters import binomial_blur, wide_blur
+from ttc_tools.ops.filters import binomial_blur, gaussian_blur, wide_blur
 from ttc_tools.ops.flow import estimate_flow, warp
+from ttc_tools.ops.layout import downsample
+from ttc_tools.ops.pixels import mean_channel
 
-_LEVELS = 3  # of the pyramid that differences are looked for in
+_WHITE_SHARES = (0.0976, 0.02, 0.0048)  # So much of white noise's variance is left at each level of the pyramid.
+_MOST_COARSENESS = 4  # Demosaicking and codecs leave up to so many times that.
 _NEAR, _WIDE = 3.5, 1.4  # times the noise's energy: what chance gives in a small place, and over a wide one
 _STRICT_NEAR, _STRICT_WIDE = 1.0, 1.5  # doubt for each time beyond that
-_EVENT_RELIEF = 0.95  # An event is denoised for this share less of its variance, or a faint one would be flattened.
+_MOVING = (1.03, 1.09)  # A flow is trusted as the ratio of the differences without and with it rises so.
+_EVENT = (11, 20)  # A spot is the plane's own as its energy rises so over the noise's: from 3.3 to 4.5 deviations.
+_OWN_BLUR = 2.5  # Whatever outlasts a Gaussian blur of so many pixels is the plane's own, however faint.
 
 
 class Frames(NamedTuple):
-    """Holds a plane, its first denoised version and its noise's variance, as NCHW in one unit."""
+    """Holds planes, with what is worked out once about each for all that it will help."""
 
-    noisy: Tensor
-    pilot: Tensor  # each denoised alone
-    variance: Tensor  # of the noise; one channel
-
-
-def _reduce(x: Tensor) -> Tensor:
-    return binomial_blur(F.avg_pool2d(x, 2, ceil_mode=True))
+    detail: Tensor  # These lack their broadest changes of brightness, which may be flicker or bleaching.
+    grey: Tensor  # This is a blurred copy at half size, in which motion is sought.
+    variance: Tensor  # This is the noise's, in one channel at half size.
 
 
-@functools.cache
-def _white_shares() -> list[float]:
-    """Return the share of white noise's variance that is left at each level of the pyramid."""
-    x = torch.randn(1, 1, 512, 512, generator=torch.Generator().manual_seed(0))
-    return [(x := _reduce(x))[..., 2:-2, 2:-2].square().mean().item() for _ in range(_LEVELS)]
+def prepare_frames(noisy: Tensor, variance: Tensor) -> Frames:
+    """Return planes and the half-size variance of their noise, ready to be merged."""
+    return Frames(noisy - wide_blur(noisy, 16), binomial_blur(mean_channel(downsample(noisy))), variance)
 
 
-def _coarseness(frames: Frames) -> Tensor:
-    """Return how many times more of this noise than of white noise outlasts a small blur."""
-    removed = frames.noisy - frames.pilot
-    return (_reduce(removed).square().mean() / (removed.square().mean() * _white_shares()[0] + 1e-20)).clamp(min=1)
+def measure_motion(earlier: Frames, later: Frames) -> Tensor:
+    """Return the flow, at half size, that warps each later plane's grey copy onto the earlier one's."""
+    return wide_blur(estimate_flow(earlier.grey, later.grey, earlier.variance.mean((1, 2, 3)) / 4), 4)
 
 
-def _agreement(difference: Tensor, variance: Tensor, coarseness: Tensor) -> Tensor:
-    """Return a weight from 1, where two planes differ by their noise alone, to 0, where they differ at any scale."""
-    size = difference.shape[2:]
-    excess = wide_blur(difference.square().mean(1, keepdim=True), 8) / wide_blur(variance, 8)
-    doubt = _STRICT_WIDE * F.relu(excess - _WIDE)
-    for level, share in enumerate(_white_shares(), 1):
-        difference, variance = _reduce(difference), _reduce(variance)
-        energy = difference.square().mean(1, keepdim=True) / (variance * share * coarseness)
-        near, wide = binomial_blur(binomial_blur(energy)), wide_blur(energy.clamp(max=9), 4)
-        here = _STRICT_NEAR * F.relu(near - _NEAR) + _STRICT_WIDE * F.relu(wide - _WIDE)
-        doubt = doubt + F.interpolate(here, scale_factor=2**level, mode="bilinear")[..., : size[0], : size[1]]
+def _ramp(x: Tensor, bounds: tuple[float, float]) -> Tensor:
+    return ((x - bounds[0]) / (bounds[1] - bounds[0])).clamp_(0, 1)
+
+
+def _enlarge(x: Tensor, factor: int) -> Tensor:
+    return x if factor == 1 else F.interpolate(x, scale_factor=factor, mode="bilinear")
+
+
+def _energies(x: Tensor, variance: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield the energy of each of three levels of a Gaussian pyramid, over its noise's: at a point, and widely.
+
+    The noise is taken to be white, of this half-size variance, unless even the quietest places show that it is coarser.
+    """
+    for depth, share in enumerate(_WHITE_SHARES):
+        x, variance = downsample(binomial_blur(x)), downsample(variance) if depth else variance
+        energy = mean_channel(x.square()) / (share * variance)
+        wide = wide_blur(energy.clamp(max=9 * _MOST_COARSENESS), 4)
+        quiet = wide[..., ::4, ::4].flatten(1).quantile(0.15, 1)[:, None, None, None]
+        coarseness = (1.1 * quiet).clamp(1, _MOST_COARSENESS)
+        yield energy / coarseness, wide / coarseness
+
+
+def _agreement(difference: Tensor, variance: Tensor) -> Tensor:
+    """Return half-size weights: 1 where planes differ by their noise alone, and 0 where they differ at any scale."""
+    doubt = _STRICT_WIDE * F.relu(wide_blur(mean_channel(downsample(difference.square())) / variance, 4) - _WIDE)
+    for depth, (energy, wide) in enumerate(_energies(difference, variance)):
+        near = binomial_blur(binomial_blur(energy))
+        doubt = doubt + _enlarge(_STRICT_NEAR * F.relu(near - _NEAR) + _STRICT_WIDE * F.relu(wide - _WIDE), 2**depth)
     return 1 / (1 + doubt + doubt.square())
 
 
-def _remove_slow_changes(difference: Tensor) -> Tensor:
-    """Take the broad part out of a difference between planes, which is flicker or bleaching."""
-    return difference - wide_blur(difference, 32)
+def _align(own: Frames, other: Frames, flow: Tensor) -> Tensor:
+    """Return a neighbour's detail, warped wherever that brings it clearly nearer. Elsewhere a flow follows noise."""
+    differences = (each - own.grey for each in (other.grey, warp(other.grey, flow, "bicubic")))
+    still, moved = (wide_blur((each - wide_blur(each, 8)).square(), 16) for each in differences)
+    moving = _ramp(still / (moved + 1e-20), _MOVING)
+    return warp(other.detail, _enlarge(2 * moving * flow, 2), "bicubic") if moving.any() else other.detail
 
 
-def merge_neighbours(own: Frames, others: list[Frames]) -> tuple[Tensor, Tensor]:
-    """Return a motion-compensated, weighted mean of planes, and the variance of the noise that is left in it.
+class Merge(NamedTuple):
+    """Holds what comes of merging planes with their neighbours."""
 
-    The mean keeps the total of `own`.
+    change: Tensor  # This makes each plane the mean.
+    variance: Tensor  # This is that of the noise which should be left in the mean, at half size.
+    trend: Tensor  # This is the later neighbours less the earlier ones, scaled to have as much noise as a plane.
+
+
+def merge_neighbours(own: Frames, others: Sequence[tuple[Frames, Tensor]]) -> Merge:
+    """Take each plane towards a motion-compensated, weighted mean.
+
+    Each of `others` has a neighbour of every plane, in order, and the flow that warps it.
     """
-    grey, coarseness = own.pilot.mean(1, keepdim=True), _coarseness(own)
-    floor = 1e-3 * own.variance.mean() + 1e-12
-    total, weights, variance = torch.zeros_like(own.noisy), torch.ones_like(own.variance), own.variance.clone()
-    for other in others:
-        both = own.variance + other.variance + floor
-        # Motion that is sought in a still scene only aligns one plane's noise with the other's.
-        disagreement = 1 - _agreement(_remove_slow_changes(other.noisy - own.noisy), both, coarseness)
-        moving = (20 * wide_blur(disagreement, 16) - 0.5).clamp(0, 1)
-        flow = moving * estimate_flow(grey, other.pilot.mean(1, keepdim=True), both.mean() / 2)
-        difference, theirs = warp(other.noisy, flow, "bicubic") - own.noisy, warp(other.variance, flow, "bilinear")
-        difference = _remove_slow_changes(difference)
-        weight = _agreement(difference, own.variance + theirs + floor, coarseness)
-        weight = weight * ((own.variance + floor) / (theirs + floor)).clamp(max=50)
-        total, weights, variance = total + weight * difference, weights + weight, variance + weight.square() * theirs
-    change = total / weights
-    change = change - own.variance * (change.sum((2, 3), keepdim=True) / (own.variance.sum() + floor))
-    # What shows in this plane alone, amid much that is shared, is an event: it is left noisier, and nearer its height.
-    shared = (weights - 1) / len(others)
-    event = (1.5 - 3 * shared).clamp(0, 1) * (5 * wide_blur(shared, 8) - 3).clamp(0, 1)
-    return own.noisy + change, variance / weights.square() * (1 - _EVENT_RELIEF * event)
+    own_mean = own.variance.mean((1, 2, 3), keepdim=True)
+    variance = own.variance + 1e-3 * own_mean + 1e-12
+    sums, weights, squares = [torch.zeros_like(own.detail) for _ in range(2)], [0 * variance] * 2, 0 * variance
+    for number, (other, flow) in enumerate(others):
+        ratio, side = (
+            (other.variance.mean((1, 2, 3), keepdim=True) / own_mean).clamp(min=0.02),
+            2 * number // len(others),
+        )
+        difference = _align(own, other, flow) - own.detail
+        weight = _agreement(difference, variance * (1 + ratio)) / ratio
+        sums[side].addcmul_(difference, F.interpolate(weight, scale_factor=2))
+        weights[side], squares = weights[side] + weight, squares + weight.square() * ratio
+    total, spread = 1 + weights[0] + weights[1], (squares + (weights[1] - weights[0]).square() + 1e-3).sqrt()
+    change, trend = (
+        each / F.interpolate(size, scale_factor=2)
+        for each, size in ((sums[1] + sums[0], total), (sums[1] - sums[0], spread))
+    )
+    return Merge(change, own.variance * (1 + squares) / total.square(), trend)
+
+
+def spare_events(merge: Merge, variance: Tensor) -> Tensor:
+    """Return the change towards the mean, but for spots of any size that stand out of its noise, or of the trend's.
+
+    Those are events that show in the plane, or begin or end near it. `variance` is the planes' own, at half size.
+    """
+    levels = zip(*(_energies(each, variance + 1e-12) for each in (merge.change, merge.trend)), strict=True)
+    fine, *coarser = (
+        _enlarge(binomial_blur(F.max_pool2d(_ramp(torch.maximum(own, trend), _EVENT), 3, 1, 1)), 2 << depth)
+        for depth, ((own, _), (trend, _)) in enumerate(levels)
+    )
+    blurred = binomial_blur(merge.change)
+    return (merge.change - blurred) * (1 - fine) + blurred * (1 - torch.stack([fine, *coarser]).amax(0))
+
+
+def spare_broad_content(change: Tensor) -> Tensor:
+    """Return a change without its broad part. An event that is too faint to be found then keeps most of its height."""
+    return change - gaussian_blur(change, _OWN_BLUR)

@@ -1,12 +1,17 @@
 """Estimating the noise of planes of any size, in bounded memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import batched
+from operator import itemgetter
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from ttc_tools.images.picture import SensorNoise
 from ttc_tools.ops.filters import pad_reflect
@@ -15,7 +20,7 @@ from ttc_tools.runtime.devices import return_freed_memory
 from ttc_tools.runtime.progress import report_progress
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, REACH, WORKING_NOISE
 from ttc_tools.tasks.denoise.levels import Levels
-from ttc_tools.tasks.denoise.profile import FAINTEST, map_noise, profile_noise, sample_patches
+from ttc_tools.tasks.denoise.profile import FAINTEST, Profile, map_noise, profile_noise, sample_patches
 from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import round_up, split_tiles
 
@@ -137,34 +142,71 @@ def _map_by_tiles(
     return maps
 
 
-def _estimate_batch(
-    stack: Stack, planes: list[tuple[Tensor, Scale]], varies: Tensor, tile: int, however_faint: bool
+class PlaneProfile(NamedTuple):
+    """Holds what is known of one plane's noise as a whole. It serves for other frames of the same scene too."""
+
+    rough: Scale  # The profile is of the plane under this scale.
+    varies: Tensor  # (1, C, 1, 1): 0 for a constant channel, and else 1.
+    profile: Profile
+
+
+def _in_batches[Item, Result](
+    work: Callable[[list[Tensor], list[Item]], Iterable[Result]],
+    planes: Sequence[Tensor],
+    items: Sequence[Item | None],
+    tile: int,
+) -> list[Result | None]:
+    """Return the result of `work` for each plane that has an item, and None for the others. Small ones go together."""
+    live, results = [at for at, item in enumerate(items) if item], dict[int, Result]()
+    for some in batched(live, max(tile**2 // planes[0][..., 0].numel(), 1), strict=False):
+        results |= zip(some, work([planes[at] for at in some], [cast(Item, items[at]) for at in some]), strict=True)
+    return [results.get(at) for at in range(len(planes))]
+
+
+def profile_planes(stack: Stack, planes: Sequence[Tensor], tile: int) -> list[PlaneProfile | None]:
+    """Return the profile of each of some HWC planes of one shape, or None for one that is constant."""
+
+    def profile_batch(some: list[Tensor], roughs: list[tuple[Scale, list[bool]]]) -> Iterator[PlaneProfile]:
+        estimator = stack.helper("estimator")
+        cut = sample_patches(estimator, concatenate([pixels[None] for pixels in some]))
+        columns = concatenate([scale.tensor(own.flatten(0, 1)) for own, (scale, _) in zip(cut, roughs, strict=True)])
+        profile = profile_noise(estimator, stack.place(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
+        for at, (scale, varies) in enumerate(roughs):
+            own = tree_map(itemgetter(slice(at, at + 1)), profile)
+            yield PlaneProfile(scale, stack.place(torch.tensor(varies))[None, :, None, None], own)
+
+    return _in_batches(profile_batch, planes, [_rough_scale(plane) for plane in planes], tile)
+
+
+def _map_batch(
+    stack: Stack, tile: int, however_faint: bool, planes: list[Tensor], profiles: list[PlaneProfile]
 ) -> Iterator[Noise]:
-    """Yield the noise of each of a few planes, which come with their rough scales. Only noisy ones are mapped."""
-    estimator = stack.helper("estimator")
-    cut = sample_patches(estimator, concatenate([pixels[None] for pixels, _ in planes]))
-    columns = concatenate([scale.tensor(own.flatten(0, 1)) for own, (_, scale) in zip(cut, planes, strict=True)])
-    profile = profile_noise(estimator, stack.place(columns).unflatten(2, cut.shape[1:3]).transpose(1, 2))
-    levels, found = profile.levels, (profile.is_noisy | however_faint).flatten().tolist()
-    gains, units, conditions = (
-        levels.gains * varies,
-        levels.unit.flatten().tolist(),
-        estimator.conditions(profile.summary),
-    )
-    maps: Iterator[tuple[Tensor, float]] = iter(())
+    """Yield the noise of each of a few planes. Only noisy ones are mapped."""
+    found = [however_faint or bool(each.profile.is_noisy) for each in profiles]
+    maps: Iterator[tuple[Tensor, Tensor, float]] = iter(())
     if rows := [at for at, is_found in enumerate(found) if is_found]:
-        own_levels = Levels(*(each[rows] for each in levels))
-        log_sigma = _map_by_tiles(stack, [planes[at] for at in rows], own_levels, profile.summary[rows], tile)
-        typical = typical_deviation(log_sigma, profile.log_sigma[rows].to(log_sigma))
+        noisy = tree_map(lambda *parts: torch.cat(parts), *(profiles[at].profile for at in rows))
+        scaled = [(planes[at], profiles[at].rough) for at in rows]
+        log_sigma = _map_by_tiles(stack, scaled, noisy.levels, noisy.summary, tile)
+        typical = typical_deviation(log_sigma, noisy.log_sigma.to(log_sigma))
         log_sigma.sub_((typical / WORKING_NOISE).log()[..., None, None])
-        maps = zip(log_sigma.split(1), typical.flatten().tolist(), strict=True)
-    for at, (pixels, rough) in enumerate(planes):
-        own_map, size = next(maps) if found[at] else (None, FAINTEST)
-        scale = Scale(rough.centre, rough.radius * units[at] * size / WORKING_NOISE)
-        if found[at]:
-            yield Noise(scale, conditions[at, None], own_map, gains[at, None])
-        else:
-            yield _white_noise(stack, pixels, scale, gains[at, None], found=False)
+        conditions = stack.helper("estimator").conditions(noisy.summary)
+        maps = zip(conditions.split(1), log_sigma.split(1), typical.flatten().tolist(), strict=True)
+    for pixels, (rough, varies, profile), is_found in zip(planes, profiles, found, strict=True):
+        *described, size = next(maps) if is_found else (FAINTEST,)
+        scale = Scale(rough.centre, rough.radius * profile.levels.unit.item() * size / WORKING_NOISE)
+        gains = profile.levels.gains * varies
+        yield Noise(scale, *described, gains) if is_found else _white_noise(stack, pixels, scale, gains, found=False)
+
+
+def map_planes(
+    stack: Stack, planes: Sequence[Tensor], profiles: Sequence[PlaneProfile | None], tile: int, however_faint: bool
+) -> list[Noise | None]:
+    """Return the noise of HWC planes of one shape, given a profile for each. With `however_faint`, none is clean."""
+    noises = _in_batches(partial(_map_batch, stack, tile, however_faint), planes, profiles, tile)
+    if planes[0][..., 0].numel() > _LARGE:
+        return_freed_memory()
+    return noises
 
 
 def estimate_noise(
@@ -174,14 +216,4 @@ def estimate_noise(
 
     `tile` bounds the memory and does not change the result. With `however_faint`, no plane is taken for clean.
     """
-    roughs = [_rough_scale(plane) for plane in planes]
-    live = [(plane, *rough) for plane, rough in zip(planes, roughs, strict=True) if rough]
-    count = max(tile**2 // planes[0][..., 0].numel(), 1)
-
-    noises: list[Noise] = []
-    for some in (live[start : start + count] for start in range(0, len(live), count)):
-        varies = stack.place(torch.tensor([each[2] for each in some]))[..., None, None]
-        noises += _estimate_batch(stack, [each[:2] for each in some], varies, tile, however_faint)
-    if planes[0][..., 0].numel() > _LARGE:
-        return_freed_memory()
-    return [noises.pop(0) if rough else None for rough in roughs]
+    return map_planes(stack, planes, profile_planes(stack, planes, tile), tile, however_faint)

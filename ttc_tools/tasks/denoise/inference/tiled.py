@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.ops.pixels import Scale, concatenate, with_channels
@@ -15,8 +13,7 @@ from ttc_tools.planes.planes import Plane
 from ttc_tools.runtime.precision import uses_tf32
 from ttc_tools.runtime.progress import report_progress
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
-from ttc_tools.tasks.denoise.inference.neighbours import Frames, merge_neighbours
-from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, pad_to_multiple
+from ttc_tools.tasks.denoise.inference.noise import Noise, pad_to_multiple
 from ttc_tools.tasks.denoise.levels import LARGEST
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
@@ -24,8 +21,6 @@ from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, split_tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
-_SERIES_SECTION = 768  # the side of one where planes are merged. It is fixed, since it changes the result.
-_CHANCE = 1.4  # two estimates of one variance can be this far apart
 _LUMA = (0.299, 0.587, 0.114)
 
 _TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fortieth of the noise.
@@ -37,17 +32,18 @@ def _is_faint(x: Tensor, log_sigma: Tensor) -> bool:
     return bool(beyond.float().mean((1, 2, 3)).max() > 0.02)
 
 
-class _SectionNoise(NamedTuple):
+class SectionNoise(NamedTuple):
     """Holds the fields of `Noise` that the critics need, for a section of a batch. A bundle may not use them all."""
 
     values: Tensor | None = None
     log_sigma: Tensor | None = None
     gains: Tensor | None = None
 
-
-def _section_noise(noises: Sequence[Noise], section: Tile) -> _SectionNoise:
-    fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
-    return _SectionNoise(*(None if field[0] is None else concatenate(list(field)) for field in fields))
+    @classmethod
+    def of(cls, noises: Sequence[Noise], section: Tile) -> "SectionNoise":
+        """Return the noise in this section of each of a batch's planes."""
+        fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
+        return cls(*(None if field[0] is None else concatenate(list(field)) for field in fields))
 
 
 @dataclass
@@ -67,7 +63,7 @@ class TiledDenoiser:
         grid = math.lcm(*form.size) if form.size else math.lcm(form.stride, MULTIPLE)
         return split_tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
 
-    def path(self, x: Tensor, noise: _SectionNoise, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
+    def path(self, x: Tensor, noise: SectionNoise, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
         """Yield the change to NCHW `x` at each stop, assuming `factor` times the noise."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
         values, log_sigma, gains = noise
@@ -85,7 +81,7 @@ class TiledDenoiser:
                 change = moved.sub_(start) if step == max(stops) else moved - start
                 yield with_channels(change[..., :height, :width].mul_(divisor), channels)
 
-    def changes(self, x: Tensor, noise: _SectionNoise, given: Tensor | None = None) -> Iterator[Tensor]:
+    def changes(self, x: Tensor, noise: SectionNoise, given: Tensor | None = None) -> Iterator[Tensor]:
         """Yield the change to `x` at each stop, at the strengths that the options ask for.
 
         `given` is a change that was already made on the way to `x`, and counts as part of the result.
@@ -104,7 +100,8 @@ class TiledDenoiser:
             # A constant channel stays so.
             yield light if noise.gains is None or noise.gains.all() else light * (noise.gains > 0)
 
-    def _write(self, planes: list[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
+    def write(self, planes: Sequence[Plane], section: Tile, scales: list[Scale], changes: Iterator[Tensor]) -> None:
+        """Add a batch's change at each stop to a section of its planes, and store those as their results."""
         for stop, batch in enumerate(changes):
             for plane, scale, change in zip(planes, scales, batch[..., *section.keep], strict=True):
                 scale.add_change(plane.pixels[section.write], change, plane.results[stop][section.write])
@@ -116,49 +113,4 @@ class TiledDenoiser:
             x = concatenate(
                 [scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)]
             )
-            self._write(planes, section, scales, self.changes(self.stack.place(x), _section_noise(noises, section)))
-
-    def _frames(self, plane: Plane, noise: Noise, section: Tile, scale: Scale, balance: Tensor) -> Frames:
-        """Return a section of a plane, denoised alone, to be merged with others.
-
-        Dividing by `balance` gives the channels equal noise, so that one map describes them all.
-        """
-        x, log_sigma = self.stack.place(scale.tensor(plane.pixels[section.read])), noise.part(*section.read)
-        assert log_sigma is not None
-        log_sigma = self.stack.place(log_sigma) + math.log(noise.scale.radius / scale.radius)
-        described = _SectionNoise(noise.conditions, log_sigma, noise.gains)
-        (change,) = self.path(x, described, [len(self.stack)]) if noise.found else [0]
-        variance = F.interpolate(2 * log_sigma, scale_factor=2, mode="bilinear").exp()[..., : x.shape[2], : x.shape[3]]
-        return Frames(x / balance, (x + change) / balance, variance)
-
-    def _excess_noise(self, mean: Tensor, variance: Tensor) -> float:
-        """Return how many times more noise a mean has than it should. A fixed pattern averages to itself."""
-        (noise,) = estimate_noise(self.stack, [mean[0].movedim(0, -1)], self.tile)
-        ratio = noise.typical**2 / variance.mean().item() if noise and noise.found else 1
-        return ratio if ratio > _CHANCE else 1
-
-    def denoise_series(self, series: list[tuple[Plane, Noise]], reach: int) -> None:
-        """Denoise each plane of a series with the nearest 2 × `reach` others.
-
-        Each is first denoised alone, to see what moved. Then their mean is denoised.
-        """
-        scale, gains = series[0][1].scale, series[0][1].gains
-        assert gains is not None
-        balance = gains.where(gains > 0, 1)
-        for section in self.sections(series[0][0].pixels, _SERIES_SECTION):
-            window: dict[int, Frames] = {}
-            for index, (plane, noise) in enumerate(series):
-                if not plane.is_wanted:
-                    continue
-                first = max(min(index - reach, len(series) - 2 * reach - 1), 0)
-                near = islice(enumerate(series), first, first + 2 * reach + 1)
-                window = {n: window.get(n) or self._frames(*each, section, scale, balance) for n, each in near}
-                if noise.found:
-                    mean, variance = merge_neighbours(
-                        window[index], [frames for n, frames in window.items() if n != index]
-                    )
-                    variance = torch.minimum(variance * self._excess_noise(mean, variance), window[index].variance)
-                    log_sigma = F.avg_pool2d(pad_to_multiple(variance), 2).clamp(min=1e-10).log() / 2
-                    described = _SectionNoise(noise.conditions, log_sigma, noise.gains)
-                    changes = self.changes(mean * balance, described, (mean - window[index].noisy) * balance)
-                    self._write([plane], section, [scale], changes)
+            self.write(planes, section, scales, self.changes(self.stack.place(x), SectionNoise.of(noises, section)))
