@@ -83,7 +83,9 @@ class Renderer:
             new.untouched = same and all(np.array_equal(old.pixels[:, ::n], new.pixels[:, ::n]) for n in (64, 1))
         return self._with_pages(picture, results)
 
-    def render_streamed(self, picture: Picture, name: str, spool: IO[bytes], done: Callable[[float], None]) -> Picture:
+    def render_streamed(
+        self, picture: Picture, name: str, spool: IO[bytes], done: Callable[[float, int], None]
+    ) -> Picture:
         """Return the picture to write for one that is too large to hold. Its pages read their frames from `spool`."""
 
         def render(page: Page) -> Page:

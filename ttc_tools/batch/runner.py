@@ -20,6 +20,7 @@ from ttc_tools.images import MAX_MEGAPIXELS, figures
 from ttc_tools.images.axes import check_axes, with_own_axes
 from ttc_tools.images.depth import format_holds, parse_depth
 from ttc_tools.images.developing import develop
+from ttc_tools.images.excerpts import Excerpt, parse_excerpt
 from ttc_tools.images.files import format_of, read_picture, write_picture
 from ttc_tools.images.folders import ONLY_READ, is_video_name, suffix_of
 from ttc_tools.images.picture import Page, Picture
@@ -89,7 +90,8 @@ class Batch:
     extras: Extras = field(default_factory=Extras)
     depth: str | None = None
     axes: str | None = None
-    on_progress: Callable[[float], None] = lambda share: None  # within a video or a streamed stack
+    excerpt: Excerpt = field(default_factory=Excerpt)
+    on_progress: Callable[[float, int], None] = lambda share, frames: None  # within a video or a streamed stack
 
     def __post_init__(self) -> None:
         if not self.max_megapixels > 0:
@@ -106,7 +108,13 @@ class Batch:
         """This is a hash of everything that decides an output, but for its input."""
         options = replace(self.options, steps=self.model.count_steps(self.options.steps), tile=None)
         return digest(
-            __version__, self.model.manifest.sha256, options, bool(self.strip_metadata), self.depth, self.axes
+            __version__,
+            self.model.manifest.sha256,
+            options,
+            bool(self.strip_metadata),
+            self.depth,
+            self.axes,
+            self.excerpt,
         )
 
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
@@ -163,6 +171,7 @@ class Batch:
                 target,
                 change,
                 self.on_progress,
+                excerpt=self.excerpt,
                 strip=self.strip_metadata,
                 overwrite=self.overwrite,
                 max_megapixels=self.max_megapixels,
@@ -174,6 +183,8 @@ class Batch:
 
         If `done`, only extras are written.
         """
+        if not self.excerpt.is_whole:
+            raise TtcError(f"cannot process {file}: a start and a duration are only for videos")
         picture = read_picture(file, self.max_megapixels, lazy=True, hot_pixels=self.options.repairs_raw)
         picture = picture if self.model.applier.takes_linear_light else develop(picture)
         # A file that is misnamed, or has no extension, stays what it is.
@@ -252,11 +263,14 @@ def process(
     max_megapixels: float = MAX_MEGAPIXELS,
     depth: int | str | None = None,
     axes: str | None = None,
+    start: float | None = None,
+    duration: float | None = None,
     **options: Any,
 ) -> Outcomes:
     """Apply a model to files and folders, as the command does. `options` are those of `Model.apply`.
 
-    Every file is tried. If any failed, BatchError is raised at the end, with all the outcomes.
+    `start` and `duration` choose some seconds of a video. Every file is tried. If any failed, BatchError is raised at
+    the end, with all the outcomes.
     """
     batch = Batch(
         model,
@@ -266,6 +280,7 @@ def process(
         max_megapixels,
         depth=parse_depth(depth),
         axes=axes,
+        excerpt=parse_excerpt(start, duration),
     )
     plan = batch.plan([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output)
     outcomes = Outcomes(batch.run(plan, list(plan.pairs.values())), plan.passed_over)

@@ -37,7 +37,9 @@ def render_by_windows(frames: Iterable[Page], reach: int, render: Render, is_vid
         yield from results(range(start, len(held)))
 
 
-def render_to_spool(page: Page, reach: int, render: Render, spool: IO[bytes], done: Callable[[float], None]) -> Page:
+def render_to_spool(
+    page: Page, reach: int, render: Render, spool: IO[bytes], done: Callable[[float, int], None]
+) -> Page:
     """Return the result for a lazy page, as a lazy page that reads from the file `spool`.
 
     It must be stored because its frames are made along time or depth, and not in the order that they are written.
@@ -51,7 +53,7 @@ def render_to_spool(page: Page, reach: int, render: Render, spool: IO[bytes], do
                 np.save(spool, result.pixels)
                 kinds[result.pixels.dtype] = result.with_pixels(result.pixels[:, :0].copy())
                 notes, noise = notes | dict.fromkeys(result.notes), [*noise, *result.noise]
-                done(len(offsets) / len(page.pixels))
+                done(len(offsets) / len(page.pixels), len(offsets))
     dtype = max(kinds, key=lambda kind: kind.kind == "f")  # if any frame needs floats, all get them
 
     def load(index: int) -> Page:

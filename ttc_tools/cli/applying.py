@@ -14,7 +14,7 @@ from typer import Argument, Exit, Option
 
 from ttc_tools.cli import options
 from ttc_tools.cli.loading import open_model, open_style
-from ttc_tools.cli.output import print_result, progress, say
+from ttc_tools.cli.output import format_time, print_result, progress, say
 from ttc_tools.errors import OVERRIDE, TtcError
 from ttc_tools.images import MAX_MEGAPIXELS
 from ttc_tools.tasks import Task, image_tasks
@@ -75,6 +75,8 @@ def make_command(task: Task | None) -> Callable[..., None]:
         axes: Annotated[
             str | None, Option(help="Name the file's dimensions: YXC for dyes stored as RGB, TYX for unnamed pages.")
         ] = None,
+        start: Annotated[float | None, Option(metavar="SECONDS", help="Begin a video so far in.")] = None,
+        duration: Annotated[float | None, Option(metavar="SECONDS", help="Take only so much of a video.")] = None,
         strip_metadata: Annotated[bool, Option("--strip-metadata", help="Drop location, EXIF, XMP and text.")] = False,
         overwrite: options.Overwrite = False,
         max_megapixels: Annotated[
@@ -85,9 +87,11 @@ def make_command(task: Task | None) -> Callable[..., None]:
     ) -> None:
         from ttc_tools.images.axes import check_axes
         from ttc_tools.images.depth import parse_depth
+        from ttc_tools.images.excerpts import parse_excerpt
 
         parse_depth(depth)
         check_axes(axes)
+        excerpt = parse_excerpt(start, duration)
         style, started = own.pop("style", None), time.monotonic()
         if style and bundle:
             raise TtcError("give either --style or --bundle, not both")
@@ -104,7 +108,9 @@ def make_command(task: Task | None) -> Callable[..., None]:
         from ttc_tools.images.folders import describe_passed_over
 
         extras = Extras(**figures, animation=animate)
-        batch = Batch(model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth, axes)
+        batch = Batch(
+            model, model.read_options(own), overwrite, strip_metadata, max_megapixels, extras, depth, axes, excerpt
+        )
         plan = batch.plan(inputs, output)
         pairs = list(plan.pairs.values())
         if plan.passed_over:
@@ -148,12 +154,15 @@ def _report(outcome: "Outcome") -> None:
 
 def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcement: str) -> None:
     """Run a batch with a progress bar, print the count of its outcomes, and exit with 1 if any failed."""
-    counts: Counter[str] = Counter()
+    counts, began = Counter[str](), time.monotonic()
     # Closing drops the files that are queued for other threads, so that Ctrl-C stops at once.
     with progress(quiet_at_first=True) as show, closing(batch.run(plan, pairs)) as outcomes:
 
-        def advance(share: float = 0) -> None:
-            within = f" and {share:.0%}" if share else ""
+        def advance(share: float = 0, frames: int = 0) -> None:
+            within, seconds = "", time.monotonic() - began
+            if frames:  # A stream that was recorded live may not say how long it is.
+                within = f" and {share:.0%}" * bool(share) + f", {frames / seconds:.3g} frames a second"
+                within += f", {format_time(seconds * (1 - share) / share)} left" if share else ""
             show(f"{announcement} {counts.total()}/{len(pairs)}{within}", (counts.total() + share) / max(len(pairs), 1))
 
         batch.on_progress = advance
@@ -161,6 +170,7 @@ def _run(batch: "Batch", plan: "Plan", pairs: list[tuple[Path, Path]], announcem
         for outcome in outcomes:
             counts[f"skipped as {outcome.messages[0]}" if outcome.status == "skipped" else outcome.status] += 1
             _report(outcome)
+            began = time.monotonic()
             advance()
     if len(pairs) > 1 or not counts["failed"]:  # one bad file gets its one line
         tally = (f"{count} {status}" for status, count in sorted(counts.items(), reverse=True))

@@ -20,6 +20,11 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def format_time(seconds: float) -> str:
+    """Return a length of time as minutes and seconds, such as 12:05."""
+    return "{}:{:02}".format(*divmod(round(seconds), 60))
+
+
 def print_result(line: object) -> None:
     """Print a result, such as a written path, on stdout."""
     print(printable(line), flush=True)

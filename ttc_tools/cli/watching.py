@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ttc_tools.cli.output import progress, say
+from ttc_tools.cli.output import format_time, progress, say
 from ttc_tools.images.figures import make_grid, write_image
 from ttc_tools.training.events import Observer, Progress
 
@@ -21,7 +21,7 @@ def watching(sheet: Path | None) -> Iterator[Observer]:
 
         def progress(self, progress: Progress) -> None:
             w1 = "" if progress.w1 is None else f"  W₁ {progress.w1:.4f}"
-            left = "{}:{:02}".format(*divmod(round(progress.seconds_left), 60))
+            left = format_time(progress.seconds_left)
             show(f"{progress.device}  {progress.stage}{w1}  {left} left", progress.done)
 
         def preview(self, rows: np.ndarray) -> None:

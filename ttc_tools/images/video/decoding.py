@@ -64,8 +64,11 @@ def _decoder(video: Any) -> Any:
     return context
 
 
-def _decode(source: Any, video: Any, on_other: Callable[[Any], None]) -> Iterator[Any]:
+def _decode(source: Any, video: Any, on_other: Callable[[Any], None], skip_to: float) -> Iterator[Any]:
     """Yield a stream's frames as they are decoded. Raises TtcError if any is damaged or missing."""
+    # Only these containers have an index that can be trusted. The others are decoded from their start.
+    if skips := skip_to > 0 and any(name in source.format.name for name in ("mp4", "matroska")):
+        source.seek(round(skip_to / video.time_base), stream=video)
     decoder, packets, frames = _decoder(video), 0, 0
     for packet in source.demux():
         if packet.stream.index != video.index:
@@ -76,17 +79,22 @@ def _decode(source: Any, video: Any, on_other: Callable[[Any], None]) -> Iterato
             raise TtcError(f"it is damaged or truncated after {frames} frames")
         packets, frames = packets + (packet.size > 0), frames + len(decoded)
         yield from decoded
-    check_whole(packets >= video.frames or "mp4" not in source.format.name)  # Other containers' counts are loose.
+    check_whole(
+        skips or packets >= video.frames or "mp4" not in source.format.name
+    )  # Other containers' counts are loose.
 
 
-def decode_frames(source: Any, on_other: Callable[[Any], None] = lambda packet: None) -> Iterator[Any]:
+def decode_frames(
+    source: Any, on_other: Callable[[Any], None] = lambda packet: None, skip_to: float = 0
+) -> Iterator[Any]:
     """Yield the main video's frames, with rising times. The packets of other streams are given to `on_other`.
 
-    Raises TtcError if a frame is damaged or missing, since a decoder would fill it in without a word.
+    Frames before the time `skip_to` may be left out. Raises TtcError if a frame is damaged or missing, since a decoder
+    would fill it in without a word.
     """
     video, delay, last = main_video(source), 0, None
     period = max(round(1 / (frame_rate(video) * video.time_base)), 1)
-    for frame in _decode(source, video, on_other):
+    for frame in _decode(source, video, on_other, skip_to):
         time = frame.best_effort_timestamp
         if source.format.name == "avi":
             # It stores only the order of decoding, and a frame comes out late by as many as may be reordered.

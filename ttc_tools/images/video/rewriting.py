@@ -1,10 +1,11 @@
 """A clip with new frames, in bounded memory. Its timing, tags, sound and subtitles are as they were."""
 
 import io
+import math
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +14,7 @@ from av.stream import Discard, Disposition
 
 from ttc_tools.atomic import replacing
 from ttc_tools.errors import TtcError, describe_error
+from ttc_tools.images.excerpts import Excerpt
 from ttc_tools.images.folders import VIDEOS
 from ttc_tools.images.picture import Page, check_size
 from ttc_tools.images.video import containers, pixels
@@ -26,6 +28,9 @@ _STALE_TAGS = re.compile(
     r"(?i)(major_brand|minor_version|compatible_brands|encoder|duration|bps|number_of_\w+|_statistics_\w+)(-\w+)?"
 )
 
+_INTERLEAVING = 1.0  # Sound lies within so many seconds of its frames in a file.
+_TICK = 1e-4  # A time that is this near to a bound is on it, whatever rounding did.
+Progress = Callable[[float, int], None]
 Change = Callable[[Iterator[Page]], Iterator[Page]]
 
 
@@ -74,36 +79,56 @@ def _copy_streams(source: Any, output: Any, suffix: str, strip: bool, notes: lis
 class _Rewriter:
     """Takes one open clip to one open output. `notes` gathers what the output does not keep."""
 
-    def __init__(self, source: Any, output: Any, suffix: str, opening: bytes, strip: bool) -> None:
-        self._source, self._output, self._unsent = source, output, deque[Any]()
-        frames, video = decode_frames(source, self._unsent.append), main_video(source)
+    def __init__(self, source: Any, output: Any, suffix: str, opening: bytes, strip: bool, excerpt: Excerpt) -> None:
+        self._source, self._output, self._unsent, video = source, output, deque[Any](), main_video(source)
+        origin = (source.start_time or 0) / av.time_base
+        self._span = (origin + excerpt.start if excerpt.start else -math.inf), origin + excerpt.start + excerpt.duration
+        frames = self._within_span(decode_frames(source, self._hold, self._span[0] - _INTERLEAVING))
         if (first := next(frames, None)) is None:
-            raise TtcError("it has no frames")
+            raise TtcError(f"it has no frames{'' if excerpt.is_whole else ' in that time'}")
         self._first, self._frames = first, chain([first], frames)
+        self._end = min(self._span[1], origin + (source.duration or math.inf) / av.time_base)
         self._coding, self.notes = choose_coding(video, first, suffix, opening, strip)
         # A transport stream's clock starts anywhere. In another container, that would be a blank before the clip.
         restarts = (source.format.name == "mpegts") != (VIDEOS[suffix] == "mpegts") or VIDEOS[suffix] == "avi"
-        self._start = (source.start_time or 0) / av.time_base if restarts else 0
+        self._start = first.time if excerpt.start else origin if restarts else 0
+        self._span = (first.time if excerpt.start else -math.inf), self._span[1]  # The sound starts with that frame.
         self._writer = FrameWriter(self._coding, output, video, first, self._start)
         self._copies = _copy_streams(source, output, suffix, strip, self.notes)
         if not strip:
             output.metadata.update(_tags(source))
-            output.set_chapters(source.chapters())
+            output.set_chapters(source.chapters() if excerpt.is_whole else [])
             for index, stream in (self._copies | {video.index: self._writer.stream}).items():
                 stream.metadata.update(_tags(source.streams[index]))
+            for holder in (output, self._writer.stream) if excerpt.start else ():
+                holder.metadata.pop("timecode", None)  # It is that of the whole clip's first frame.
+
+    def _hold(self, packet: Any) -> None:
+        """Keep a packet of another stream until the frames around it are written, unless it is outside the excerpt."""
+        if packet.size and self._is_wanted(packet):
+            self._unsent.append(packet)
+
+    def _is_wanted(self, packet: Any) -> bool:
+        return packet.pts is None or self._span[0] <= packet.pts * packet.time_base + _TICK < self._span[1]
+
+    def _within_span(self, frames: Iterator[Any]) -> Iterator[Any]:
+        """Yield the frames of the excerpt, and read on for a little, since its last sound may lie further in the file."""
+        for frame in takewhile(lambda frame: frame.time < self._span[1] + _INTERLEAVING, frames):
+            if self._span[0] <= frame.time + _TICK < self._span[1]:
+                yield frame
 
     def _copy_packets(self) -> None:
         """Write the packets of sound and subtitles that have been read so far."""
         while self._unsent:
-            if (packet := self._unsent.popleft()).size and packet.stream.index in self._copies:
+            if self._is_wanted(packet := self._unsent.popleft()) and packet.stream.index in self._copies:
                 shift = round(self._start / float(packet.time_base))
                 packet.pts, packet.dts = (None if time is None else time - shift for time in (packet.pts, packet.dts))
                 packet.stream = self._copies[packet.stream.index]
                 self._output.mux(packet)
 
-    def run(self, change: Change, done: Callable[[float], None]) -> None:
+    def run(self, change: Change, done: Progress) -> None:
         """Write every frame with the pixels that `change` gives it."""
-        first, duration, waiting = self._first, self._source.duration, deque[tuple[Any, Page]]()
+        first, waiting = self._first, deque[tuple[Any, Page]]()
 
         def pages() -> Iterator[Page]:
             for index, decoded in enumerate(self._frames):
@@ -113,11 +138,12 @@ class _Rewriter:
                 waiting.append((frame, page := pixels.to_page(frame, index)))
                 yield page
 
-        for after in change(pages()):
+        for count, after in enumerate(change(pages()), 1):
             frame, before = waiting.popleft()
             self._writer.write(pixels.with_pixels(frame, before, after))
             self._copy_packets()
-            done(min((frame.time - first.time) * av.time_base / duration, 1) if duration else 0)
+            written = float((frame.pts + frame.duration) * frame.time_base) - first.time
+            done(min(written / max(self._end - first.time, _TICK), 1), count)
         self._writer.write(None)
         self._copy_packets()
         self.notes += ["its frames were moved to the even times that AVI needs"] * self._writer.is_retimed
@@ -137,15 +163,17 @@ def rewrite_video(
     path: Path,
     target: Path,
     change: Change,
-    done: Callable[[float], None],
+    done: Progress,
     *,
+    excerpt: Excerpt = Excerpt(),  # noqa: B008 (it is frozen)
     strip: bool,
     overwrite: bool,
     max_megapixels: float,
 ) -> list[str]:
     """Write the clip at `path` to `target` with new pixels, and return notes on what it could not keep.
 
-    `change` takes the frames as pages, and gives as many. `done` is told the share of the clip that is written.
+    `change` takes the frames as pages, and gives as many. `done` is told the share of the `excerpt` that is written,
+    and the number of frames.
     """
     suffix = target.suffix.lower()
     # The input is closed before it may be replaced, which Windows insists on.
@@ -156,7 +184,7 @@ def rewrite_video(
                 containers.check_length(aside, source.format.name)
                 check_size(size.width * size.height, max_megapixels)
                 with open_output(file, suffix) as output:
-                    rewriter = _Rewriter(source, output, suffix, opening, strip)
+                    rewriter = _Rewriter(source, output, suffix, opening, strip, excerpt)
                     rewriter.run(change, done)
                 extras = _carry_extras(aside, file, suffix) if "mp4" in source.format.name and not strip else []
         except (av.FFmpegError, ValueError) as error:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -138,8 +139,11 @@ class Applier(applying.Applier):
         """Return what the estimator finds in each plane: by itself, or for a video's frames, scene by scene."""
         if not ((window := planes[0].raster.page.window) and window.is_video):
             return estimate_noise(self.stack, [plane.pixels for plane in planes], tile, however_faint)
-        new = partial(VideoEstimator, self.stack, however_faint)
-        return [window.memory.setdefault(("noise", each.index[3].start), new()).estimate(each, tile) for each in planes]
+        noises = []
+        for channel, frames in groupby(planes, lambda plane: plane.index[3].start):
+            estimator = window.memory.setdefault(("noise", channel), VideoEstimator(self.stack, however_faint))
+            noises += estimator.estimate(list(frames), tile)
+        return noises
 
     def _with_estimates(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:
         """Return each plane that is not constant with its noise, and record that noise in the plane."""

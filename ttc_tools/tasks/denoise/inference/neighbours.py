@@ -16,12 +16,13 @@ from ttc_tools.ops.layout import downsample
 from ttc_tools.ops.pixels import mean_channel
 
 _WHITE_SHARES = (0.0976, 0.02, 0.0048)  # So much of white noise's variance is left at each level of the pyramid.
-_MOST_COARSENESS = 4  # Demosaicking and codecs leave up to so many times that.
-_NEAR, _WIDE = 3.5, 1.4  # times the noise's energy: what chance gives in a small place, and over a wide one
-_STRICT_NEAR, _STRICT_WIDE = 1.0, 1.5  # doubt for each time beyond that
+_MOST_COARSENESS = 3  # Demosaicking and codecs leave up to so many times that.
+_NEAR, _WIDE = 3.5, 1.25  # times the noise's energy: what chance gives in a small place, and over a wide one
+_STRICT_NEAR, _STRICT_WIDE = 1.0, 4.0  # doubt for each time beyond that
 _MOVING = (1.03, 1.09)  # A flow is trusted as the ratio of the differences without and with it rises so.
 _EVENT = (11, 20)  # A spot is the plane's own as its energy rises so over the noise's: from 3.3 to 4.5 deviations.
 _OWN_BLUR = 2.5  # Whatever outlasts a Gaussian blur of so many pixels is the plane's own, however faint.
+_MERGED = (0.5, 0.85)  # That is seen to as the share of the variance which merging took away rises so.
 
 
 class Frames(NamedTuple):
@@ -38,8 +39,17 @@ def prepare_frames(noisy: Tensor, variance: Tensor) -> Frames:
 
 
 def measure_motion(earlier: Frames, later: Frames) -> Tensor:
-    """Return the flow, at half size, that warps each later plane's grey copy onto the earlier one's."""
-    return wide_blur(estimate_flow(earlier.grey, later.grey, earlier.variance.mean((1, 2, 3)) / 4), 4)
+    """Return the flow that warps each later plane onto the earlier one, as if both were an eighth of their size."""
+    flow = estimate_flow(earlier.grey, later.grey, earlier.variance.mean((1, 2, 3)) / 4)
+    return binomial_blur(F.avg_pool2d(flow, 4)) / 4
+
+
+def chain_motion(total: Tensor, distances: Tensor) -> Tensor:
+    """Return the flow from each plane to one so many later or earlier, given the `total` of the flows between them.
+
+    Each of those should be read where the scene has got to by then. Reading their sum half way is nearly the same.
+    """
+    return warp(total, total * ((distances - 1) / (2 * distances))[:, None, None, None], "bilinear")
 
 
 def _ramp(x: Tensor, bounds: tuple[float, float]) -> Tensor:
@@ -75,6 +85,7 @@ def _agreement(difference: Tensor, variance: Tensor) -> Tensor:
 
 def _align(own: Frames, other: Frames, flow: Tensor) -> Tensor:
     """Return a neighbour's detail, warped wherever that brings it clearly nearer. Elsewhere a flow follows noise."""
+    flow = _enlarge(4 * flow, 4)
     differences = (each - own.grey for each in (other.grey, warp(other.grey, flow, "bicubic")))
     still, moved = (wide_blur((each - wide_blur(each, 8)).square(), 16) for each in differences)
     moving = _ramp(still / (moved + 1e-20), _MOVING)
@@ -85,7 +96,7 @@ class Merge(NamedTuple):
     """Holds what comes of merging planes with their neighbours."""
 
     change: Tensor  # This makes each plane the mean.
-    variance: Tensor  # This is that of the noise which should be left in the mean, at half size.
+    left: Tensor  # This share of the noise's variance should be left in the mean. It is at half size.
     trend: Tensor  # This is the later neighbours less the earlier ones, scaled to have as much noise as a plane.
 
 
@@ -98,20 +109,15 @@ def merge_neighbours(own: Frames, others: Sequence[tuple[Frames, Tensor]]) -> Me
     variance = own.variance + 1e-3 * own_mean + 1e-12
     sums, weights, squares = [torch.zeros_like(own.detail) for _ in range(2)], [0 * variance] * 2, 0 * variance
     for number, (other, flow) in enumerate(others):
-        ratio, side = (
-            (other.variance.mean((1, 2, 3), keepdim=True) / own_mean).clamp(min=0.02),
-            2 * number // len(others),
-        )
-        difference = _align(own, other, flow) - own.detail
+        ratio = (other.variance.mean((1, 2, 3), keepdim=True) / own_mean).clamp(min=0.02)
+        difference, side = _align(own, other, flow) - own.detail, 2 * number // len(others)
         weight = _agreement(difference, variance * (1 + ratio)) / ratio
         sums[side].addcmul_(difference, F.interpolate(weight, scale_factor=2))
         weights[side], squares = weights[side] + weight, squares + weight.square() * ratio
     total, spread = 1 + weights[0] + weights[1], (squares + (weights[1] - weights[0]).square() + 1e-3).sqrt()
-    change, trend = (
-        each / F.interpolate(size, scale_factor=2)
-        for each, size in ((sums[1] + sums[0], total), (sums[1] - sums[0], spread))
-    )
-    return Merge(change, own.variance * (1 + squares) / total.square(), trend)
+    change = (sums[1] + sums[0]).div_(F.interpolate(total, scale_factor=2))
+    trend = sums[1].sub_(sums[0]).div_(F.interpolate(spread, scale_factor=2))
+    return Merge(change, (1 + squares) / total.square(), trend)
 
 
 def spare_events(merge: Merge, variance: Tensor) -> Tensor:
@@ -128,6 +134,10 @@ def spare_events(merge: Merge, variance: Tensor) -> Tensor:
     return (merge.change - blurred) * (1 - fine) + blurred * (1 - torch.stack([fine, *coarser]).amax(0))
 
 
-def spare_broad_content(change: Tensor) -> Tensor:
-    """Return a change without its broad part. An event that is too faint to be found then keeps most of its height."""
-    return change - gaussian_blur(change, _OWN_BLUR)
+def spare_broad_content(change: Tensor, left: Tensor) -> Tensor:
+    """Return a change without its broad part, so that an event which is too faint to be found keeps most of its height.
+
+    Where nearly all of the noise was `left` by merging, the plane was denoised alone, and the change stays whole.
+    """
+    merged = _enlarge(_ramp(1 - left, _MERGED), 2)[..., : change.shape[2], : change.shape[3]]
+    return change - merged * gaussian_blur(change, _OWN_BLUR)

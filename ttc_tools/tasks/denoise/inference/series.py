@@ -64,11 +64,11 @@ class _SectionMerger:
 
     def _neighbours(self, indices: Sequence[int]) -> Iterator[tuple[Frames, Tensor]]:
         """Yield, in turn, one neighbour of each of the planes of these indices, and the flow that warps it."""
-        # The motion between any two planes is the sum of that between those in between.
         start, *later = sorted(self._frames)
         track = torch.cat([torch.zeros_like(self._flows[later[0]]), *map(self._flows.__getitem__, later)]).cumsum(0)
         for slot in zip(*([near for near in self._near(index) if near != index] for index in indices), strict=True):
-            yield self._held(slot), track[[near - start for near in slot]] - track[[index - start for index in indices]]
+            there, here = (torch.tensor(each, device=track.device) - start for each in (slot, indices))
+            yield self._held(slot), neighbours.chain_motion(track[there] - track[here], there - here)
 
     def _excess_noise(self, means: Tensor, variance: Tensor) -> Tensor:
         """Return how many times more noise each mean has than it should. A fixed pattern averages to itself."""
@@ -85,10 +85,9 @@ class _SectionMerger:
         planes, noises = zip(*(self._series[index] for index in indices), strict=True)
         own, noisy = self._held(indices), self._read(indices)
         merge = neighbours.merge_neighbours(own, list(self._neighbours(indices)))
-        variance = torch.minimum(
-            merge.variance * self._excess_noise(noisy + merge.change, merge.variance), own.variance
-        )
-        described = SectionNoise.of(noises, self._section)._replace(log_sigma=variance.clamp(min=1e-10).log() / 2)
+        left = (merge.left * self._excess_noise(noisy + merge.change, merge.left * own.variance)).clamp(max=1)
+        log_sigma = (left * own.variance).clamp(min=1e-10).log() / 2
+        described = SectionNoise.of(noises, self._section)._replace(log_sigma=log_sigma)
 
         # A video is for looking at, and there the broad part of each frame's own noise would flicker.
         is_measured = not planes[0].raster.page.is_video
@@ -96,7 +95,7 @@ class _SectionMerger:
         height, width = planes[0].pixels[self._section.read].shape[:2]
         change, noisy = (each[..., :height, :width] * self._balance for each in (change, noisy))
         changes = self._denoiser.changes(noisy + change, described, change)
-        changes = map(neighbours.spare_broad_content, changes) if is_measured else changes
+        changes = (neighbours.spare_broad_content(each, left) for each in changes) if is_measured else changes
         keeping_totals = (each - each.mean((2, 3), keepdim=True) for each in changes)
         self._denoiser.write(planes, self._section, [self._scale] * len(planes), keeping_totals)
 
