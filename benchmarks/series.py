@@ -76,17 +76,16 @@ def ttc(line):
     subprocess.run([sys.executable, "-m", "ttc_tools", "denoise", *line.split()], check=True, capture_output=True)
 
 
-def pan(data, count, width, height):
-    """Return frames that cross a real photo at an uneven number of pixels a frame."""
-    photo = Image.open(max((data / "whole/clean").iterdir())).reduce(2 if width < 1000 else 1)
-    corners = [(100 + 2.6 * time, 300 + 0.7 * time) for time in range(count)]
+def pan(photo, count, width, height):
+    """Return frames that cross a photo at a number of pixels a frame that is not whole."""
+    corners = [(20 + 2.6 * time, 20 + 0.7 * time) for time in range(count)]
     boxes = [(left, top, left + 1.1 * width, top + 1.1 * height) for left, top in corners]
     return np.stack([photo.resize((width, height), Image.Resampling.LANCZOS, box) for box in boxes])
 
 
 def noisy_clip(data):
     """The clips are lossless, so that no codec's loss is counted. Each peer has the best of three settings."""
-    truth = pan(data, 24, 640, 360)
+    truth = pan(Image.open(data / "whole/clean/toy.jpg").reduce(3), 24, 640, 360)
     noisy = (truth + np.random.default_rng(0).normal(0, 15, truth.shape)).round().clip(0, 255).astype(np.uint8)
     ffmpeg("-f rawvideo -pix_fmt rgb24 -s 640x360 -i - -c:v ffv1 -pix_fmt yuv444p a.mkv", noisy.tobytes())
     Path("stills").mkdir()
@@ -101,15 +100,13 @@ def noisy_clip(data):
         print(f"ttc, {name}: {timed(ttc, line):.1f} s, {score(result):.2f} dB", flush=True)
     for name, settings in FFMPEG_FILTERS.items():
         runs = [(timed(ffmpeg, f"-i a.mkv -vf {name}={each} -c:v ffv1 c.mkv"), score("c.mkv")) for each in settings]
-        print(
-            name,
-            *(f"{each}: {seconds:.1f} s, {db:.2f} dB;" for each, (seconds, db) in zip(settings, runs, strict=True)),
-        )
+        print(f"{name}, the best of three: {{:.1f}} s, {{:.2f}} dB".format(*max(runs, key=lambda run: run[1])))
 
 
 def clean_clip(data):
+    frames = pan(Image.open(data / "whole/clean/toy.jpg").resize((1900, 1260)), 150, 1280, 720)
     coding = "-c:v libx264 -crf 16 -preset fast -pix_fmt yuv420p"
-    ffmpeg(f"-f rawvideo -pix_fmt rgb24 -s 1280x720 -i - {coding} d.mp4", pan(data, 150, 1280, 720).tobytes())
+    ffmpeg(f"-f rawvideo -pix_fmt rgb24 -s 1280x720 -i - {coding} d.mp4", frames.tobytes())
     times = {"transcode": timed(ffmpeg, f"-i d.mp4 {coding} e.mp4"), "ttc": timed(ttc, "d.mp4")}
     show("150 clean frames of 720p", times)
 

@@ -88,7 +88,7 @@ def take_through(path, target, strip):
     try:
         if is_video_name(path):
             rewrite_video(
-                path, target, lambda pages: (p.with_pixels(~p.pixels) for p in pages), lambda _: None, **options
+                path, target, lambda pages: (p.with_pixels(~p.pixels) for p in pages), lambda *_: None, **options
             )
         else:
             picture = read_picture(path)
@@ -99,7 +99,7 @@ def take_through(path, target, strip):
         assert "out of memory" not in str(error), error
         return False
     if is_video_name(path):
-        rewrite_video(target, path.with_stem("again"), lambda pages: pages, lambda _: None, **options)
+        rewrite_video(target, path.with_stem("again"), lambda pages: pages, lambda *_: None, **options)
     else:
         read_picture(target)
     return True

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ttc_tools.bundles.file import Tensors, read_bundle, write_bundle
 from ttc_tools.bundles.manifest import Manifest
-from ttc_tools.bundles.names import locate
+from ttc_tools.bundles.names import locate, public_name
 from ttc_tools.images.colour import from_srgb, to_srgb
 from ttc_tools.images.memory import page_of, pil_like
 from ttc_tools.images.picture import Page
@@ -36,6 +36,7 @@ class Model:
         self.manifest, self._tensors, self.kind = manifest, tensors, task_named(manifest.task)
         self.applier = self.kind.applier.from_bundle(manifest, tensors)
         self.stack = self.applier.stack
+        self.public_name = ""  # This is its built-in name or Hub id. A local file's name could say too much.
         self.to(device)
 
     def __repr__(self) -> str:
@@ -191,4 +192,6 @@ class Model:
 def load(bundle: str | os.PathLike[str], device: str | torch.device = "auto") -> Model:
     """Open a bundle: a file, a built-in name or a Hub id (`user/repo[@revision]`), tried in that order."""
     chosen = pick_device(device)
-    return Model(*read_bundle(locate(bundle), str(bundle)), chosen)
+    model = Model(*read_bundle(path := locate(bundle), str(bundle)), chosen)
+    model.public_name = public_name(bundle, path)
+    return model

@@ -69,6 +69,21 @@ def test_a_run_adds_layers_in_the_same_place(viewer, panel, denoiser):
         assert layer.axis_labels == source.axis_labels
 
 
+def test_one_run_takes_all_the_channels_of_an_image_and_keeps_their_looks(viewer, panel, denoiser):
+    both, looks = np.stack([STACK[0], 9 * STACK[1]]), {"colormap": ["green", "magenta"], "gamma": [1, 0.7]}
+    viewer.add_image(STACK[2], name="other")
+    channels = viewer.add_image(both, channel_axis=0, name=["a", "b"], contrast_limits=[(0, 99), (5, 900)], **looks)
+    panel.live.value, panel.layer.value = False, channels[1]
+    panel.run.native.click()
+    wait(lambda: "Done" in panel.status.value)
+    assert [layer.name for layer in viewer.layers[4:]] == ["a_denoised", "b_denoised"]
+    np.testing.assert_allclose([layer.data for layer in viewer.layers[4:]], denoiser.apply(both, axes="CYX"), atol=0.02)
+    for source, result in zip(channels, viewer.layers[4:], strict=True):
+        for name in ("colormap", "contrast_limits", "gamma", "blending"):
+            assert getattr(result, name) == getattr(source, name)
+        assert (source.visible, result.visible) == (False, True)
+
+
 def test_a_run_can_be_cancelled_and_a_fault_is_said(viewer, panel):
     panel.live.value = False
     panel.run.native.click()

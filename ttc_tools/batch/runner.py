@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -117,6 +117,17 @@ class Batch:
             self.excerpt,
         )
 
+    @property
+    def _history(self) -> str:
+        """This says how outputs are made: the version, the bundle and its hash, and the settings but for defaults."""
+        options, manifest = replace(self.options, tile=None), self.model.manifest
+        settings = {each.name: getattr(options, each.name) for each in fields(options)}
+        settings = {name: value for name, value in settings.items() if value != getattr(type(options), name)}
+        settings |= {"steps": self.model.count_steps(options.steps), "axes": self.axes, "depth": self.depth}
+        listed = " ".join(f"{name}={value}" for name, value in settings.items() if value is not None)
+        bundle = f"{self.model.public_name or 'local'} sha256={manifest.sha256[:16]}"
+        return f"ttc {__version__} {manifest.task} bundle={bundle} {listed}"
+
     def _is_done(self, file: Path, target: Path, work: str) -> bool:
         """Return whether the output of this `work` exists. Raises TtcError if something else is in its place."""
         if target.is_file() and not self.overwrite:
@@ -209,6 +220,8 @@ class Batch:
             if done:
                 return [], ()
             result = result.without_metadata() if self.strip_metadata else result
+            if not all(page.untouched for page in result.pages):
+                result.history = self._history
             notes = write_picture(
                 target, result, name, partial(plan.output_of, file), self._settings_digest, self.overwrite
             )

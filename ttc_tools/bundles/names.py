@@ -38,3 +38,10 @@ def locate(bundle: str | os.PathLike[str]) -> Path:
             raise TtcError(f"no such bundle file: {bundle} (if you meant the Hub, first run: ttc pull {bundle})")
     problem = "a folder, not a bundle file" if Path(bundle).is_dir() else "no such bundle file"
     raise TtcError(f"{problem}: {bundle} (built in: {', '.join(built_in())})")
+
+
+def public_name(bundle: str | os.PathLike[str], path: Path) -> str:
+    """Return the built-in name or the Hub id of a `bundle` that was found at `path`, or "" if it is a local file."""
+    if path in built_in().values():
+        return path.stem
+    return "" if path == Path(bundle) else str(bundle)

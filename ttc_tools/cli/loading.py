@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ttc_tools.bundles.names import built_in, locate
+from ttc_tools.bundles.names import built_in, locate, public_name
 from ttc_tools.cli.output import say
 from ttc_tools.errors import TtcError
 from ttc_tools.tasks import Task, task_named
@@ -33,6 +33,7 @@ def open_model(bundle: str | None, task: Task | None, device: str, steps: int | 
     from ttc_tools.runtime.devices import pick_device
 
     model = Model(manifest, tensors, pick_device(device, say))
+    model.public_name = public_name(bundle, path)
     if steps is not None and steps > model.count_steps(steps):
         say(f"{bundle} has only {model.steps} steps, so all of them are applied.")
     name = f"the built-in {bundle} bundle" if path in built_in().values() else bundle

@@ -134,4 +134,4 @@ def convert_picture(picture: Picture, name: str, notes: list[str]) -> Picture:
         replace(page, orientation=1, untouched=False, details={k: v for k, v in page.details.items() if k in timing})
         for page in pages
     ]
-    return Picture(pages, name, None, exif, packet, picture.dpi, text, iptc=picture.iptc)
+    return Picture(pages, name, None, exif, packet, picture.dpi, text, iptc=picture.iptc, history=picture.history)

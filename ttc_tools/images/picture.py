@@ -94,6 +94,7 @@ class Page:
     untouched: bool = False  # the pixels are known to be the file's own, so their coding can be copied
     notes: tuple[str, ...] = ()  # what the user should know about its processing
     noise: tuple[float, ...] = ()  # the deviation that a denoiser found in each plane, or 0 for none
+    coding_noise: float = 0.0  # the deviation that the output's lossy codec will add to these values, if it is known
     unit: float = 1.0  # what one of these values is in the file's own units
     spacing: dict[str, float] = field(default_factory=dict)  # µm or seconds a step, if a new file must be told
     load: "Callable[[int], Page] | None" = None  # makes it lazy: `pixels` is a blank, and this gives one frame's
@@ -216,6 +217,7 @@ class Picture:
     extras: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # what could not be kept
     iptc: bytes | None = None  # Only a RAW file's is taken out, and only a TIFF or a DNG gets it.
+    history: str = ""  # says how its new pixels were made, in ASCII. The scientific formats and TIFF record it.
     stripped: bool = False
     relaid: bool = False  # its own layout cannot hold its new pixels, so it is written as if from another format
     takes_floats: bool = True  # false if the programs that its layout is meant for would misread them

@@ -28,6 +28,7 @@ class Cancelled(Exception):
 class Job(Observer):
     """Holds the state of one piece of work. The panel reads `done` and `said`, and may set `cancelled`."""
 
+    layers: int = 1  # So many of one size are to be processed.
     done: float = 0.0
     said: list[str] = field(default_factory=list)
     cancelled: threading.Event = field(default_factory=threading.Event)
@@ -51,7 +52,7 @@ class Job(Observer):
 
         def listener(finished: int) -> None:
             self.check()
-            self.done = min(self.done + finished / samples, 1)
+            self.done = min(self.done + finished / samples / self.layers, 1)
 
         return listener
 

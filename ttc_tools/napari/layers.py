@@ -1,5 +1,6 @@
 """From napari's layers to arrays with named axes, and to new layers in the same place."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,25 @@ View = tuple[int | slice, ...]  # part of one plane of a layer
 def full_data(layer: Any) -> Any:
     """Return a layer's data at full resolution, as an array or a lazy one."""
     return layer.data[0] if layer.multiscale else layer.data
+
+
+def channels_with(layer: Any, others: list[Any]) -> list[Any]:
+    """Return the layers, among `others`, that are channels of the same image as this one, itself included.
+
+    They have one shape and place, and either come from one file or are added together on screen.
+    """
+    alike = [
+        other
+        for other in others
+        if full_data(other).shape == full_data(layer).shape and np.allclose(other.extent.world, layer.extent.world)
+    ]
+    if layer.source.path:
+        return [other for other in alike if other.source.path == layer.source.path]
+    # napari draws the first channel that it splits off, and adds the rest to that.
+    runs = accumulate(other.blending != "additive" for other in alike)
+    numbered = list(zip(runs, alike, strict=True))
+    own = next(run for run, other in numbered if other is layer)
+    return [other for run, other in numbered if run == own]
 
 
 def guess_axes(viewer: Any, layer: Any) -> str:

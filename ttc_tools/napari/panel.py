@@ -21,6 +21,7 @@ from ttc_tools.napari import jobs, layers
 from ttc_tools.tasks import image_tasks, task_named
 
 PREVIEW = "ttc preview"
+_MADE = "made by ttc"  # This key is in the metadata of the layers that a run adds.
 _TICK = 100  # ms between looks at the background work
 _loaded = lru_cache(4)(load)
 
@@ -49,14 +50,16 @@ class Panel(widgets.Container):
         self.strength = widgets.FloatSlider(label="Strength", value=1, min=0, max=2, step=0.05)
         self.steps = widgets.Slider(label="Steps", value=1, min=1, max=1)
         self.live = widgets.CheckBox(text="Preview what is visible", value=True)
+        self.together = widgets.CheckBox(text="Run on all of its image's channels", value=True)
         self.residual = widgets.CheckBox(text="Add the residual")
         self.noise = widgets.CheckBox(text="Add the noise map")
         self.run = widgets.PushButton(text="Run on the whole layer")
         self.adapt = widgets.PushButton(text="Adapt the denoiser to this layer")
         self.cancel = widgets.PushButton(text="Cancel", enabled=False)
         self.progress, self.status = widgets.ProgressBar(value=0, max=100), widgets.Label()
-        choices = self.layer, self.axes, self.bundle, self.file, self.strength, self.steps, self.live, self.residual
-        super().__init__(widgets=[*choices, self.noise, self.run, self.adapt, self.progress, self.cancel, self.status])
+        choices = self.layer, self.axes, self.bundle, self.file, self.strength, self.steps, self.live, self.together
+        actions = self.run, self.adapt, self.progress, self.cancel, self.status
+        super().__init__(widgets=[*choices, self.residual, self.noise, *actions])
         self.status.native.setWordWrap(True)
         self.layer.changed.connect(self._take_layer)
         self.bundle.changed.connect(self._take_bundle)
@@ -84,6 +87,12 @@ class Panel(widgets.Container):
 
     def _images(self, _: object = None) -> list[tuple[str, Image]]:
         return [(each.name, each) for each in self._viewer.layers if isinstance(each, Image) and each.name != PREVIEW]
+
+    def _channels(self) -> list[Image]:
+        """Return the chosen layer and the other channels of its image. What the panel has made stands alone."""
+        layer = self.layer.value
+        others = [each for _, each in self._images() if _MADE not in each.metadata]
+        return [layer] if _MADE in layer.metadata else layers.channels_with(layer, others)
 
     def _say(self, text: str) -> None:
         self.status.value = f"<p>{html.escape(text)}</p>"
@@ -113,9 +122,11 @@ class Panel(widgets.Container):
         if self.file.value.is_file():
             self._add_bundle(self.file.value)
 
-    def _start(self, work: Callable[[jobs.Job], Any], then: Callable[[Any], None], preview: bool = False) -> None:
+    def _start(
+        self, work: Callable[[jobs.Job], Any], then: Callable[[Any], None], preview: bool = False, layers: int = 1
+    ) -> None:
         self._cancel()  # a preview that is under way
-        job = jobs.Job()
+        job = jobs.Job(layers=layers)
         self._running = job, self._worker.submit(work, job), then, preview
         self._enable(idle=preview)
 
@@ -193,19 +204,30 @@ class Panel(widgets.Container):
             name for name, box in (("residual", self.residual), ("noise", self.noise)) if box.enabled and box.value
         )
 
-        def show(made: dict[str, np.ndarray]) -> None:
-            self.live.value, self.progress.value, result = False, 100, made.pop("result")
+        chosen = self._channels() if self.together.value else [layer]
+
+        def work(job: jobs.Job) -> list[dict[str, np.ndarray]]:
+            return [jobs.process_layer(job, model, layers.full_data(each), axes, options, extras) for each in chosen]
+
+        def show(results: list[dict[str, np.ndarray]]) -> None:
+            self.live.value, self.progress.value = False, 100
             self._drop_preview()
-            for name, values in made.items():
-                grey = values[..., :3].mean(-1) if values.ndim > layer.ndim else values
-                self._viewer.add_image(
-                    grey, name=f"{layer.name} {name}", visible=False, **layers.layer_options(layer, looks=False)
-                )
-            self._viewer.add_image(result, name=layer.name + model.kind.suffix, **layers.layer_options(layer))
+            for source, made in zip(chosen, results, strict=True):
+                self._add_layers(source, made, model.kind.suffix)
+                source.visible &= len(chosen) == 1  # Channels are added together, and would show twice as bright.
             self._say("Done.")
 
-        self._say(f"Running on {model.device}.")
-        self._start(lambda job: jobs.process_layer(job, model, layers.full_data(layer), axes, options, extras), show)
+        self._say(f"Running on {model.device}: {', '.join(each.name for each in chosen)}.")
+        self._start(work, show, layers=len(chosen))
+
+    def _add_layers(self, source: Image, made: dict[str, np.ndarray], suffix: str) -> None:
+        """Add a layer's result with its looks, and any residual and noise map as hidden layers."""
+        result, mark = made.pop("result"), {"metadata": {_MADE: True}}
+        for name, values in made.items():
+            grey = values[..., :3].mean(-1) if values.ndim > source.ndim else values
+            options = layers.layer_options(source, looks=False) | mark
+            self._viewer.add_image(grey, name=f"{source.name} {name}", visible=False, **options)
+        self._viewer.add_image(result, name=source.name + suffix, **layers.layer_options(source) | mark)
 
     def _adapt(self) -> None:
         """Start a job that trains a denoiser on the layer, which is then chosen."""

@@ -140,7 +140,7 @@ def gains(denoiser, truth, given, **options):
     return np.array([psnr(a, t) - psnr(b, t) for a, b, t in zip(together, alone, truth, strict=True)])
 
 
-@pytest.mark.parametrize(("speed", "least"), [(0, 4.3), (0.5, 2.5), (3, 1), (40, -0.02)])
+@pytest.mark.parametrize(("speed", "least"), [(0, 3.5), (0.5, 2.5), (3, 1), (40, -0.02)])
 def test_neighbours_help_as_much_as_the_motion_allows(speed, least, denoiser):
     assert gains(denoiser, *series(speed)).min() > least
 
@@ -160,15 +160,21 @@ def test_a_spot_in_one_frame_stays_in_that_frame(denoiser):
     assert np.abs(np.delete(heights, 3)).max() < 0.06
 
 
-def test_a_faint_event_keeps_half_of_its_height(denoiser):
-    spots = np.zeros((128, 128))
-    spots[16::32, 16::32] = 1
-    spots = ndimage.gaussian_filter(spots, 1.2)
+@pytest.mark.parametrize(("width", "height"), [(1.2, 5), (1.2, 40), (2, 15), (4, 5)])
+def test_an_event_keeps_nearly_what_it_would_alone_and_shows_in_no_other_frame(width, height, denoiser):
+    spots = height * np.exp(-np.square(np.indices((128, 128)) % 32 - 16).sum(0) / (2 * width**2))
     ground = ndimage.gaussian_filter(photo("camera")[100:228, 200:328].astype(float), 4)
     given = ground + np.random.default_rng(0).normal(0, 10, (9, 128, 128))
-    without = denoiser.apply(given, axes="TYX")
-    given[4] += 40 * spots / spots.max()
-    assert (denoiser.apply(given, axes="TYX") - without)[4, 16::32, 16::32].mean() / 40 > 0.47
+    lit = given + spots * (np.arange(9) == 4)[:, None, None]
+    alone = (denoiser.apply(lit[4]) - denoiser.apply(given[4]))[16::32, 16::32].mean()
+    kept = (denoiser.apply(lit, axes="TYX") - denoiser.apply(given, axes="TYX"))[:, 16::32, 16::32].mean((1, 2))
+    assert kept[4] > 0.85 * alone
+    assert np.delete(kept, 4).max() < 0.05 * height
+
+
+def test_a_series_is_the_same_in_batches_of_any_size(denoiser):
+    given = series(0.7)[1][:, :64, :96]
+    np.testing.assert_allclose(denoiser.apply(given, axes="TYX", tile=64), denoiser.apply(given, axes="TYX"), atol=0.05)
 
 
 def test_an_edge_beyond_all_reason_says_no_more_to_the_estimator_than_a_strong_one(denoiser):

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import textwrap
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -30,6 +31,7 @@ _MEANING = re.compile(
     r"|PLT(RA[HMS]|DEC(SN|[DMS])|SCALE)|AMD[XY]\d+|PPO\d|[XY]PIXELSZ|CNPIX\d"  # a scanned plate's solution
 )
 _WCS_TABLE = re.compile(r"PS\d+_0[A-Z]?")  # Such a card names a table of coordinates.
+_HISTORY_WIDTH = 72
 _GZIP_EFFORT = 2  # Higher levels take several times as long to save a few per cent.
 _library = partial(require_extra, "astropy.io.fits", "science", "FITS")
 
@@ -126,6 +128,11 @@ def _strip(fits: Any, hdu: Any) -> None:
             hdu.header.remove(key, remove_all=True)
 
 
+def _add_history(hdu: Any, picture: Picture) -> None:
+    for line in textwrap.wrap(picture.history, _HISTORY_WIDTH):
+        hdu.header.add_history(line)
+
+
 def _new_units(fits: Any, hdus: Any, picture: Picture) -> Iterator[Any]:
     """Yield the file's units, with new values in its pictures. The others keep their bytes."""
     pages = {page.details["number"]: page for page in picture.pages}
@@ -138,6 +145,8 @@ def _new_units(fits: Any, hdus: Any, picture: Picture) -> Iterator[Any]:
             hdu = _rebuild_unit(fits, hdu, fits.getdata(picture.original, number))
         if picture.stripped and hdu.is_image:
             _strip(fits, hdu)
+        if page or not number:
+            _add_history(hdu, picture)
         if hdu.is_image or not picture.stripped or hdu.name in tables:
             yield hdu
 
@@ -175,4 +184,5 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
         raise TtcError("a stack that is too large to hold can be written only as TIFF, MRC or what it was")
     cubes = (_values(page) for page in picture.pages)
     arrays = [cube.reshape([side for side in cube.shape[:2] if side > 1] + [*cube.shape[2:]]) for cube in cubes]
-    _write(fits, file, [fits.PrimaryHDU(arrays[0]), *map(fits.ImageHDU, arrays[1:])], first, gzipped)
+    _add_history(primary := fits.PrimaryHDU(arrays[0]), picture)
+    _write(fits, file, [primary, *map(fits.ImageHDU, arrays[1:])], first, gzipped)

@@ -1,6 +1,7 @@
 """MRC: electron micrographs, tilt series and tomograms."""
 
 import math
+import textwrap
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -78,6 +79,17 @@ def _new_header(mrcfile: Any, file: BinaryIO, page: Page) -> Any:
     return header
 
 
+def _add_labels(header: Any, history: str, notes: list[str]) -> None:
+    """Add lines to a header's ten labels. If they are full, the oldest but the first give way, as in IMOD."""
+    old = [*header.label[: max(int(header.nlabl), 0)]]
+    new = [line.encode() for line in textwrap.wrap(history, header.label.itemsize)]
+    if (excess := len(old) + len(new) - len(header.label)) > 0:
+        del old[1 : 1 + excess]
+        notes.append(f"its labels were full, so {excess} gave way to the record of this processing")
+    if new:
+        header.label[: len(old) + len(new)], header.nlabl = old + new, len(old) + len(new)
+
+
 def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     """Write a picture as MRC, with the original's header and new statistics."""
     mrcfile, page = _library(), picture.pages[0]
@@ -87,6 +99,7 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
     extended = page.details.get("extended", b"")
     if picture.stripped:
         extended, header.nsymbt, header.exttyp, header.nlabl, header.label = b"", 0, b"", 0, b""
+    _add_labels(header, picture.history, destination.notes)
     if "mrc" not in page.details or (dtype := _sample_type(mrcfile, header)).type != page.pixels.dtype.type:
         header.mode = mrcfile.utils.mode_from_dtype(page.pixels.dtype)
         dtype = mrcfile.utils.data_dtype_from_header(header)

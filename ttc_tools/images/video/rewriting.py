@@ -28,6 +28,7 @@ _STALE_TAGS = re.compile(
     r"(?i)(major_brand|minor_version|compatible_brands|encoder|duration|bps|number_of_\w+|_statistics_\w+)(-\w+)?"
 )
 
+_CODING_NOISE = 1.5 * 257  # The lossy codings of 8 bits add about one and a half levels, and pages have 16 bits.
 _INTERLEAVING = 1.0  # Sound lies within so many seconds of its frames in a file.
 _TICK = 1e-4  # A time that is this near to a bound is on it, whatever rounding did.
 Progress = Callable[[float, int], None]
@@ -112,7 +113,7 @@ class _Rewriter:
         return packet.pts is None or self._span[0] <= packet.pts * packet.time_base + _TICK < self._span[1]
 
     def _within_span(self, frames: Iterator[Any]) -> Iterator[Any]:
-        """Yield the frames of the excerpt, and read on for a little, since its last sound may lie further in the file."""
+        """Yield the excerpt's frames, and read on for a little, since its last sound may lie further in the file."""
         for frame in takewhile(lambda frame: frame.time < self._span[1] + _INTERLEAVING, frames):
             if self._span[0] <= frame.time + _TICK < self._span[1]:
                 yield frame
@@ -136,6 +137,7 @@ class _Rewriter:
                     self.notes.append("its frames change size, and were all given the size of the first")
                 frame = self._coding.fit(decoded, first)
                 waiting.append((frame, page := pixels.to_page(frame, index)))
+                page.coding_noise = _CODING_NOISE * (not self._coding.lossless and pixels.bit_depth(frame.format) == 8)
                 yield page
 
         for count, after in enumerate(change(pages()), 1):

@@ -141,8 +141,8 @@ class Applier(applying.Applier):
             return estimate_noise(self.stack, [plane.pixels for plane in planes], tile, however_faint)
         noises = []
         for channel, frames in groupby(planes, lambda plane: plane.index[3].start):
-            estimator = window.memory.setdefault(("noise", channel), VideoEstimator(self.stack, however_faint))
-            noises += estimator.estimate(list(frames), tile)
+            new = VideoEstimator(self.stack, however_faint, planes[0].raster.page.coding_noise)
+            noises += window.memory.setdefault(("noise", channel), new).estimate(list(frames), tile)
         return noises
 
     def _with_estimates(self, planes: list[Plane], options: Options, tile: int) -> list[tuple[Plane, Noise]]:

@@ -142,7 +142,7 @@ def write(file: BinaryIO, picture: Picture, destination: Destination) -> None:
             rowsperstrip=-(-len(preview) // 16) * 16,
             subfiletype=1,
             subifds=1,
-            software=f"ttc {__version__}",
+            software=picture.history or f"ttc {__version__}",
             extratags=first,
         )
         writer.write(

@@ -15,7 +15,7 @@ from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, toggle_codin
 from ttc_tools.images.picture import ORIENTATION, Destination, Page, Picture
 
 LARGEST_CLASSIC = 3.5e9  # bytes, with room for the directories
-_IPTC = 33723
+SOFTWARE, _IPTC = 305, 33723
 _COMPRESSION = tifffile.COMPRESSION
 _LOSSLESS = ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA")
 _PHOTOMETRIC = {"grey": "minisblack", "rgb": "rgb", "cmyk": "separated", "channels": "minisblack"}
@@ -118,10 +118,13 @@ def display_options(page: Page, picture: Picture, destination: Destination) -> d
     tags = [*page.details.get("tags", ())]
     tags += [(ORIENTATION, "H", 1, page.orientation, False)] if page.orientation != 1 else []
     tags += packet_tags(picture) if page is picture.pages[0] else []
+    tags += [(SOFTWARE, "s", 0, picture.history, True)] if picture.history and page is picture.pages[0] else []
     options = {"iccprofile": page.icc, "extratags": tags, "resolution": picture.dpi}
     if header := page.details.get("header"):
         resolution, ome = page.details["resolution"], page.details.get("ome")
-        description = ome.for_output(destination, True, promoted_type(page)) if ome else page.details["layout"]
+        description = (
+            ome.for_output(destination, True, promoted_type(page), picture.history) if ome else page.details["layout"]
+        )
         options |= {
             "resolution": resolution if all(side and all(side) for side in resolution) else None,
             "resolutionunit": header.resolutionunit,

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
-from xml.sax.saxutils import quoteattr, unescape
+from xml.sax.saxutils import escape, quoteattr, unescape
 
 import numpy as np
 
@@ -29,6 +29,22 @@ def _root(xml: str) -> ElementTree.Element | None:
     except ElementTree.ParseError:
         return None
     return root if root.tag.rpartition("}")[2] == "OME" else None
+
+
+def _annotate(xml: str, comment: str, identity: str) -> str:
+    """Return XML with a comment among its structured annotations, to which each of its images refers."""
+    found = re.search(r"<(\w+:)?OME\b", xml)
+    if not found or re.search(r"/Schemas/OME/(200|201[0-5])", xml):  # Older schemas keep annotations apart.
+        return xml
+    prefix, name = found[1] or "", f"Annotation:ttc:{identity[-12:]}"
+    note = f'<{prefix}CommentAnnotation ID="{name}"><{prefix}Value>{escape(comment)}</{prefix}Value>'
+    note, holder = f"{note}</{prefix}CommentAnnotation>", f"{prefix}StructuredAnnotations"
+    xml = re.sub(rf"<{holder}\s*/>", "", xml)
+    xml = xml.replace(f"</{prefix}Image>", f'<{prefix}AnnotationRef ID="{name}"/></{prefix}Image>')
+    if f"</{holder}>" in xml:
+        return xml.replace(f"</{holder}>", f"{note}</{holder}>")
+    before, end, after = xml.rpartition(f"</{prefix}Image>")  # The schema has them straight after the images.
+    return f"{before}{end}<{holder}>{note}</{holder}>{after}" if end else xml
 
 
 class Description:
@@ -112,7 +128,7 @@ class Description:
         root.set("xmlns", namespace)
         return '<?xml version="1.0"?>' + ElementTree.tostring(root, encoding="unicode")
 
-    def for_output(self, destination: Destination, stripped: bool, dtype: np.dtype | None) -> str:
+    def for_output(self, destination: Destination, stripped: bool, dtype: np.dtype | None, history: str) -> str:
         """Return XML that names the outputs, since readers follow its links, even out of the file that was opened.
 
         New UUIDs follow from the old ones and the settings, so the files of a set agree, whenever each is written.
@@ -142,4 +158,4 @@ class Description:
             destination.notes.append(
                 "it is one of a set of OME files, and opens whole once all have been processed alike"
             )
-        return _LINK.sub(relink, xml)
+        return _LINK.sub(relink, _annotate(xml, history, renew(str(xml.count("Annotation:ttc:")))) if history else xml)

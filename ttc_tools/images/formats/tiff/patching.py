@@ -5,6 +5,7 @@ the old ones were, and what no longer fits goes at the end.
 """
 
 import io
+import re
 import shutil
 import struct
 from bisect import bisect_left
@@ -19,7 +20,7 @@ from ttc_tools.errors import TtcError
 from ttc_tools.images import xmp
 from ttc_tools.images.formats.parts import SIGNATURE, is_kept
 from ttc_tools.images.formats.tiff.directories import SUB_DIRECTORIES, Entry, all_pages, open_tiff, read_directories
-from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, promoted_type, to_storage, write_page
+from ttc_tools.images.formats.tiff.encoding import LARGEST_CLASSIC, SOFTWARE, promoted_type, to_storage, write_page
 from ttc_tools.images.formats.tiff.reading import PHOTOMETRIC, XMP, file_stamp
 from ttc_tools.images.picture import Destination, Page, Picture
 
@@ -28,6 +29,7 @@ Span = tuple[int, int]  # offset and size
 _FALSE = {37724: "copy of the picture in Photoshop layers", 52545: SIGNATURE}
 _STORAGE = {258: "bitspersample", 259: "compression", 266: "fillorder", 317: "predictor", 339: "sampleformat"}
 _OLD_CODEC = (292, 293, 347, *range(512, 522), 529, 530, 531, 532, 50674)  # tables of a compression that was left
+_PROCESSING_SOFTWARE = 11
 _BYTE, _TEXT, _SHORT, _LONG, _LONG8 = 1, 2, 3, 4, 16
 
 
@@ -237,8 +239,13 @@ def write_patched(file: BinaryIO, picture: Picture, destination: Destination) ->
     start = first.details["offsets"][0]
     if picture.xmp and (packet := xmp.remove_announcements(picture.xmp, ["signature"], notes)) != picture.xmp:
         copy.set(start, XMP, _BYTE, packet or b" ", own=True)
+    if picture.history:
+        # Some microscopes keep their settings in the software tag, and their readers would trip over an addition.
+        old = headers[start].software
+        code, before = (_PROCESSING_SOFTWARE, "") if re.search(r"[=<{\n]", old) else (SOFTWARE, old and f"{old}; ")
+        copy.set(start, code, _TEXT, f"{before}{picture.history}\0".encode())
     if ome := first.details["ome"]:
-        text = ome.for_output(destination, False, promoted_type(first)).encode() + b"\0"
+        text = ome.for_output(destination, False, promoted_type(first), picture.history).encode() + b"\0"
         repeats = [offset for offset, header in headers.items() if header.description == headers[start].description]
         for offset in repeats:
             copy.set(offset, 270, _TEXT, text, own=len(repeats) == 1)

@@ -12,10 +12,10 @@ from ttc_tools.images.picture import Destination, Page, Picture
 _POINTING = (33628, 33629, 33630, 33631, 34412, 51123, 37724, 52545)  # these hold offsets, or are false of new pixels
 
 
-def _carried(page: Page, destination: Destination) -> dict[str, Any]:
+def _carried(page: Page, destination: Destination, history: str) -> dict[str, Any]:
     """Return tifffile's options for the whole description of a page's first plane, and its other tags."""
     header, ome = page.details["header"], page.details.get("ome")
-    text = ome.for_output(destination, False, promoted_type(page)) if ome else header.description
+    text = ome.for_output(destination, False, promoted_type(page), history) if ome else header.description
     own = {code for code, *_ in page.details["tags"]}
     with header.parent.filehandle as file:
         file.open()
@@ -30,7 +30,7 @@ def write_streamed(file: BinaryIO, picture: Picture, destination: Destination) -
         for page in picture.pages:
             options = display_options(page, picture, destination)
             if "header" in page.details and not picture.stripped:
-                carried = _carried(page, destination)
+                carried = _carried(page, destination, picture.history)
                 options |= carried | {"extratags": [*options["extratags"], *carried["extratags"]]}
             sample, storage = to_storage(next(page.frames()), keep_depth=False)
             shape = sample.shape[1:] if storage["planarconfig"] else sample.shape[1:3]

@@ -149,6 +149,11 @@ class PlaneProfile(NamedTuple):
     varies: Tensor  # (1, C, 1, 1): 0 for a constant channel, and else 1.
     profile: Profile
 
+    @property
+    def deviation(self) -> float:
+        """This is that of the noise in the plane's noisier parts, in its own units."""
+        return self.rough.radius * self.profile.levels.unit.item() * self.profile.log_sigma.exp().item()
+
 
 def _in_batches[Item, Result](
     work: Callable[[list[Tensor], list[Item]], Iterable[Result]],
@@ -193,10 +198,13 @@ def _map_batch(
         conditions = stack.helper("estimator").conditions(noisy.summary)
         maps = zip(conditions.split(1), log_sigma.split(1), typical.flatten().tolist(), strict=True)
     for pixels, (rough, varies, profile), is_found in zip(planes, profiles, found, strict=True):
-        *described, size = next(maps) if is_found else (FAINTEST,)
+        own_conditions, own_map, size = next(maps) if is_found else (None, None, FAINTEST)
         scale = Scale(rough.centre, rough.radius * profile.levels.unit.item() * size / WORKING_NOISE)
         gains = profile.levels.gains * varies
-        yield Noise(scale, *described, gains) if is_found else _white_noise(stack, pixels, scale, gains, found=False)
+        if own_conditions is None:
+            yield _white_noise(stack, pixels, scale, gains, found=False)
+        else:
+            yield Noise(scale, own_conditions, own_map, gains)
 
 
 def map_planes(

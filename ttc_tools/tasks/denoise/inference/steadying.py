@@ -43,6 +43,7 @@ class VideoEstimator:
 
     stack: Stack
     however_faint: bool
+    least: float  # Noise of a smaller deviation is not worth removing, since the output's codec would add as much.
     _known: dict[int, Noise | None] = field(default_factory=dict)  # A frame comes again when it is to help others.
     _last: Noise | None = None  # This is the estimate for the scene's latest frame.
     _profile: PlaneProfile | None = None
@@ -55,7 +56,9 @@ class VideoEstimator:
         # Further frames are tried only at the start of a scene, where a miss would show as a jump later.
         for pixels in grainiest[: 1 if self._last else _TRIED]:
             (profile,) = profile_planes(self.stack, [pixels], tile)
-            if profile and (self._profile is None or profile.profile.share > _KEPT * self._profile.profile.share):
+            if profile and profile.deviation < self.least:
+                profile = profile._replace(profile=profile.profile._replace(share=0 * profile.profile.share))
+            if profile and (self._profile is None or profile.profile.share >= _KEPT * self._profile.profile.share):
                 self._profile = profile
             if self._profile and self._profile.profile.is_noisy:
                 return
