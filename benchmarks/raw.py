@@ -5,13 +5,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 from scoring import arguments, images, psnr
+from timing import command
 
 import ttc_tools
 
@@ -43,9 +43,9 @@ def simulated(data):
         print(f"{name}: {means}; least lead {min(after - first):.2f}")
 
 
-def through(*command):
+def through(*words):
     Path("out.tif").unlink(missing_ok=True)
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(words, check=True, capture_output=True)
     return np.array(Image.open("out.tif"))
 
 
@@ -53,14 +53,14 @@ def editors(data):
     settings = [word for each in (*NO_LOOK, "write_sidecar_files=FALSE") for word in ("--conf", each)]
     darktable = ["out.tif", "--core", "--configdir", ".", *settings]
     Path("balance.xmp").write_text(BALANCE)
-    Path("daylight.pp3").write_text("[White Balance]\nSetting=Custom\nTemperature=5500\nGreen=1\n")
+    Path("auto.pp3").write_text("[White Balance]\nSetting=autold\n")
     rawtherapee = ["rawtherapee-cli", "-o", "out.tif", "-t", "-b8"]
     ways = {
         "LibRaw": develop,
         "darktable": lambda file: through("darktable-cli", file, *darktable),
         "darktable with set gains": lambda file: through("darktable-cli", file, "balance.xmp", *darktable),
         "RawTherapee": lambda file: through(*rawtherapee, "-c", file),
-        "RawTherapee at 5500 K": lambda file: through(*rawtherapee, "-p", "daylight.pp3", "-c", file),
+        "RawTherapee, balanced automatically": lambda file: through(*rawtherapee, "-p", "auto.pp3", "-c", file),
     }
     for file in sorted((data / "raw").iterdir()):
         pair = shutil.copyfile(file, file.name), ttc_tools.process(ttc_tools.load("denoise"), file.name)[0].output
@@ -75,9 +75,7 @@ def cost(data):
     write_dng("large.dng", expose(light, photons=1500, read_noise=1.5e-3))
     Image.fromarray(develop("large.dng").round().astype(np.uint8)).save("large.jpg", quality=95)
     for name in ("large.jpg", "large.dng"):
-        began, command = time.perf_counter(), [sys.executable, "-m", "ttc_tools", "denoise", name]
-        usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)[2]
-        print(f"{name}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB")
+        print(command(f"denoise {name}"), flush=True)
 
 
 if __name__ == "__main__":

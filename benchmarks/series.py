@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
 from scoring import arguments, images
-from timing import race, show
+from timing import command, race, show
 
 import ttc_tools
 
@@ -72,10 +71,6 @@ def timed(function, *words):
     return time.perf_counter() - began
 
 
-def ttc(line):
-    subprocess.run([sys.executable, "-m", "ttc_tools", "denoise", *line.split()], check=True, capture_output=True)
-
-
 def pan(photo, count, width, height):
     """Return frames that cross a photo at a number of pixels a frame that is not whole."""
     corners = [(20 + 2.6 * time, 20 + 0.7 * time) for time in range(count)]
@@ -96,8 +91,11 @@ def noisy_clip(data):
         return 10 * np.log10(255**2 / np.square(result - truth.astype(np.float32)).mean())
 
     print(f"input {score('a.mkv'):.2f} dB")
-    for name, line, result in (("stills", "stills -o out", "out/%02d.bmp"), ("clip", "a.mkv -o b.mkv", "b.mkv")):
-        print(f"ttc, {name}: {timed(ttc, line):.1f} s, {score(result):.2f} dB", flush=True)
+    for line, result in (
+        ("stills -o out", "out/%02d.bmp"),
+        *((f"a.mkv --neighbours {n} -o {n}.mkv", f"{n}.mkv") for n in (1, 2)),
+    ):
+        print(f"{command(f'denoise {line}')}, {score(result):.2f} dB", flush=True)
     for name, settings in FFMPEG_FILTERS.items():
         runs = [(timed(ffmpeg, f"-i a.mkv -vf {name}={each} -c:v ffv1 c.mkv"), score("c.mkv")) for each in settings]
         print(f"{name}, the best of three: {{:.1f}} s, {{:.2f}} dB".format(*max(runs, key=lambda run: run[1])))
@@ -107,7 +105,7 @@ def clean_clip(data):
     frames = pan(Image.open(data / "whole/clean/toy.jpg").resize((1900, 1260)), 150, 1280, 720)
     coding = "-c:v libx264 -crf 16 -preset fast -pix_fmt yuv420p"
     ffmpeg(f"-f rawvideo -pix_fmt rgb24 -s 1280x720 -i - {coding} d.mp4", frames.tobytes())
-    times = {"transcode": timed(ffmpeg, f"-i d.mp4 {coding} e.mp4"), "ttc": timed(ttc, "d.mp4")}
+    times = {"transcode": timed(ffmpeg, f"-i d.mp4 {coding} e.mp4"), "ttc": timed(command, "denoise d.mp4")}
     show("150 clean frames of 720p", times)
 
 

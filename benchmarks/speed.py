@@ -15,7 +15,7 @@ import peers
 import tifffile
 import torch
 from PIL import Image
-from timing import noisy_photo, race, show
+from timing import command, noisy_photo, race, show
 from torch.utils.flop_counter import FlopCounterMode
 
 import ttc_tools
@@ -25,22 +25,10 @@ from ttc_tools.runtime.precision import has_bfloat16_units
 from ttc_tools.transport.stack import Stack
 
 DENOISER, MONET, MNIST = (ttc_tools.load(name, "cpu") for name in ("denoise", "monet", "mnist"))
-# Through a small process, since a child's peak memory starts from its parent's.
-_MEASURED = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))"""
 
 
 def python(*arguments):
     subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-
-def command(line):
-    """Seconds from start to exit, and peak memory."""
-    start = time.perf_counter()
-    words = [sys.executable, "-S", "-c", _MEASURED, sys.executable, "-m", "ttc_tools", *line.split(), "--device", "cpu"]
-    peak = int(subprocess.run(words, check=True, capture_output=True).stdout)
-    return f"ttc {line}: {time.perf_counter() - start:.2f} s, {peak / 1e9:.2f} GB"
 
 
 def folder_of(name, count, side, suffix):
