@@ -109,7 +109,8 @@ class TiledDenoiser:
 
     def denoise_batch(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
         """Denoise planes of one shape, each from itself alone."""
-        for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
+        is_heavy = any(plane.pixels.itemsize > 2 for plane in planes)  # Such planes take much memory as it is.
+        for section in self.sections(planes[0].pixels, (_TILES_ACROSS - is_heavy) * self.tile) if planes else ():
             x = concatenate(
                 [scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)]
             )
