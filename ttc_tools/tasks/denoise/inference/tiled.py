@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ttc_tools.ops.pixels import Scale, concatenate, with_channels
 from ttc_tools.planes.planes import Plane
+from ttc_tools.runtime.devices import return_freed_memory
 from ttc_tools.runtime.precision import uses_tf32
 from ttc_tools.runtime.progress import report_progress
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
@@ -21,6 +22,7 @@ from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, split_tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
+_HEAVY = 2**27  # Beside a plane of more bytes, the gaps that each section leaves in the heap are worth giving back.
 _LUMA = (0.299, 0.587, 0.114)
 
 _TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fortieth of the noise.
@@ -109,9 +111,10 @@ class TiledDenoiser:
 
     def denoise_batch(self, planes: list[Plane], scales: list[Scale], noises: Sequence[Noise] = ()) -> None:
         """Denoise planes of one shape, each from itself alone."""
-        is_heavy = any(plane.pixels.itemsize > 2 for plane in planes)  # Such planes take much memory as it is.
-        for section in self.sections(planes[0].pixels, (_TILES_ACROSS - is_heavy) * self.tile) if planes else ():
+        for section in self.sections(planes[0].pixels, _TILES_ACROSS * self.tile) if planes else ():
             x = concatenate(
                 [scale.tensor(plane.pixels[section.read]) for plane, scale in zip(planes, scales, strict=True)]
             )
             self.write(planes, section, scales, self.changes(self.stack.place(x), SectionNoise.of(noises, section)))
+            if planes[0].pixels.nbytes > _HEAVY:
+                return_freed_memory()
