@@ -1,16 +1,14 @@
 """Camera RAW: a simulated sensor, the sample files in three editors, and the cost of 24 MP beside a JPEG's."""
 
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
-from scoring import arguments, images, psnr
+from scoring import images, psnr, run_cases
 from timing import command
 
 import ttc_tools
@@ -79,10 +77,4 @@ def cost(data):
 
 
 if __name__ == "__main__":
-    cases = {each.__name__: each for each in (simulated, editors, cost)}
-    given = arguments(__doc__, cases).parse_args()
-    folder = given.data.resolve()
-    with tempfile.TemporaryDirectory() as work:
-        os.chdir(work)
-        for case in given.cases:
-            cases[case](folder)
+    run_cases(__doc__, simulated, editors, cost)

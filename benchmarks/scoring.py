@@ -1,6 +1,8 @@
 """What the benchmarks share: the data folder, test noise and scores."""
 
 import argparse
+import contextlib
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,16 @@ def arguments(description, cases=()):
     if cases:
         parser.add_argument("cases", nargs="*", default=list(cases), help=f"any of: {', '.join(cases)}")
     return parser
+
+
+def run_cases(description, *functions):
+    """Give the data folder to each function that the command line names, in an empty working folder."""
+    cases = {each.__name__: each for each in functions}
+    given = arguments(description, cases).parse_args()
+    data = given.data.resolve()
+    with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
+        for case in given.cases:
+            cases[case](data)
 
 
 def images(folder, every=1):

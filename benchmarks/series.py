@@ -1,8 +1,6 @@
 """Series and video: how much of a faint spot survives, and the cost and the gain of neighbours beside the peers."""
 
-import os
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
-from scoring import arguments, images
+from scoring import images, run_cases
 from timing import command, race, show
 
 import ttc_tools
@@ -110,10 +108,4 @@ def clean_clip(data):
 
 
 if __name__ == "__main__":
-    cases = {each.__name__: each for each in (spots, small_planes, noisy_clip, clean_clip)}
-    given = arguments(__doc__, cases).parse_args()
-    folder = given.data.resolve()
-    with tempfile.TemporaryDirectory() as work:
-        os.chdir(work)
-        for case in given.cases:
-            cases[case](folder)
+    run_cases(__doc__, spots, small_planes, noisy_clip, clean_clip)

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import exiv2
@@ -16,6 +17,7 @@ from scipy import ndimage
 from sensors import BAYER, BLACK, FROM_XYZ, WHITE, X_TRANS, develop, expose, fractions, to_light, to_pixels, write_dng
 
 import ttc_tools
+from ttc_tools.images.files import read_picture
 from ttc_tools.images.formats.raw import dng, noise
 from ttc_tools.images.formats.raw.shading import Shading
 
@@ -203,6 +205,12 @@ def test_a_white_level_that_the_values_belie_is_not_believed(denoiser):
     (outcome,) = ttc_tools.process(denoiser, shot(tags=[(50717, "H", 1, 1023)]), steps=0)
     assert "far above its white level" in " ".join(outcome.messages)
     assert develop(outcome.output).max() < 200
+
+
+def test_a_raw_file_is_denoised_alike_beside_other_pictures_of_its_size(denoiser):
+    page, options = read_picture(shot(light=CAT[:160, :160])).pages[0], denoiser.read_options({})
+    together = denoiser.render_all([replace(page, sensor=None), page], [4], options, None)
+    np.testing.assert_array_equal(together[1][0].pixels, denoiser.render(page, [4], options)[0].pixels)
 
 
 def test_a_depth_or_a_style_gives_a_developed_picture(ttc, refused):

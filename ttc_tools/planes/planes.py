@@ -42,8 +42,10 @@ def batch_planes(planes: Iterable[Plane], pixels: int) -> Iterator[list[Plane]]:
     """Yield lists of planes of one shape, each with up to so many pixels in all, or else a single plane."""
     alike = defaultdict(list)
     for plane in planes:
-        alike[plane.pixels.shape].append(plane)
-    for (height, width, _), some in alike.items():
+        # A video's frames share their estimates, and a RAW file brings its own, so neither mixes with other planes.
+        page = plane.raster.page
+        alike[plane.pixels.shape, page.window and id(page.window.memory), id(page.sensor)].append(plane)
+    for ((height, width, _), *_), some in alike.items():
         count = max(pixels // (height * width), 1)
         yield from (some[start : start + count] for start in range(0, len(some), count))
 

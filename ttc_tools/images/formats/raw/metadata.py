@@ -105,5 +105,5 @@ def read(path: Path, raw: Any) -> Picture:
         except (exiv2.Exiv2Error, OSError, ValueError, OverflowError):
             picture.extras.append("unreadable metadata")
     if "XMP sidecar" in sources:
-        picture.notes.append("the XMP of its sidecar was put into it")
+        picture.notes.append("its XMP sidecar was read too")
     return picture

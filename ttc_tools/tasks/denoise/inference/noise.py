@@ -163,7 +163,7 @@ def _in_batches[Item, Result](
 ) -> list[Result | None]:
     """Return the result of `work` for each plane that has an item, and None for the others. Small ones go together."""
     live, results = [at for at, item in enumerate(items) if item], dict[int, Result]()
-    for some in batched(live, max(tile**2 // planes[0][..., 0].numel(), 1), strict=False):
+    for some in batched(live, max(tile**2 // planes[0][..., 0].numel(), 1)):
         results |= zip(some, work([planes[at] for at in some], [cast(Item, items[at]) for at in some]), strict=True)
     return [results.get(at) for at in range(len(planes))]
 
