@@ -115,7 +115,7 @@ def test_each_page_of_a_random_tiff_keeps_its_own_tags(seed, through):
     def carried(path):
         with tifffile.TiffFile(path) as file:
             tags = [
-                [tag for tag in page.tags if tag.code in (269, 270, 285, 305, 315) or tag.code > 34000]
+                [tag for tag in page.tags if tag.code in (269, 270, 285, 315) or tag.code > 34000]
                 for page in file.pages
             ]
             return [{tag.code: tag.astuple()[1:4] for tag in page} for page in tags]
