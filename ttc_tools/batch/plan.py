@@ -148,7 +148,8 @@ def make_plan(
         if not single:
             raise TtcError(f"{out} names one file, so it takes one input; for more, give a folder")
         _check_named(given[0], out, plan)
-        return Plan(suffix, depth, keeps_raw, {_absolute(given[0]): (given[0], out)})
+        plan.pairs[_absolute(given[0])] = given[0], out
+        return plan
 
     for root in given:
         is_folder = root.is_dir()

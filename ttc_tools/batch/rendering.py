@@ -66,10 +66,8 @@ class Renderer:
 
     def _with_pages(self, picture: Picture, pages: list[Page]) -> Picture:
         """Return the picture with new pages, marked to be laid out anew if its file cannot hold their depth."""
-        relaid = any(depth.changes_depth(page, self.depth) for page in picture.pages) and not depth.keeps_layout(
-            picture
-        )
-        return replace(picture, pages=pages, relaid=relaid)
+        changes_depth = any(depth.changes_depth(page, self.depth) for page in picture.pages)
+        return replace(picture, pages=pages, relaid=changes_depth and not depth.keeps_layout(picture))
 
     def finish(self, picture: Picture, results: list[Page], name: str) -> Picture:
         """Return the picture to write as `name`, given the `results` of `pages`. Unchanged pages are marked so."""

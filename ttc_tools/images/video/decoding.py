@@ -79,9 +79,8 @@ def _decode(source: Any, video: Any, on_other: Callable[[Any], None], skip_to: f
             raise TtcError(f"it is damaged or truncated after {frames} frames")
         packets, frames = packets + (packet.size > 0), frames + len(decoded)
         yield from decoded
-    check_whole(
-        skips or packets >= video.frames or "mp4" not in source.format.name
-    )  # Other containers' counts are loose.
+    # Other containers' counts are loose.
+    check_whole(skips or packets >= video.frames or "mp4" not in source.format.name)
 
 
 def decode_frames(

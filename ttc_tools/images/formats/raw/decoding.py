@@ -76,11 +76,12 @@ def _decode(rawpy: Any, raw: Any, path: Path, hot_pixels: bool) -> Picture:
     if hot_pixels and (count := mosaic.repair_sites(raw)):
         notes.append(describe_repair(count))
     sensor, picture = _sensor(raw, own is not None, notes), metadata.read(path, raw)
-    shading = Shading(own.opcodes if own else b"", mosaic.site_colours(raw), raw.num_colors)
+    sites = mosaic.site_colours(raw)
+    shading = Shading(own.opcodes if own else b"", sites, raw.num_colors)
     orientation, white = _ORIENTATIONS[sizes.flip % 8], mosaic.white_level(raw, notes)
     if fitted := _fit_noise(raw, white):
         gains = turn_upright(shading.correct(np.ones((32, 32, 1)), slice(0, 32), 32)[None], orientation)[0].mean(2)
-        sensor = sensor._replace(noise=_describe_noise(rawpy, mosaic.site_colours(raw), sensor, fitted, gains))
+        sensor = sensor._replace(noise=_describe_noise(rawpy, sites, sensor, fitted, gains))
     values, gain, offsets = mosaic.demosaic(rawpy, raw, sensor, white)
     raw.close()
 

@@ -29,6 +29,7 @@ _CALIBRATION = {50708, 50709, *range(50721, 50733), 50734, 50736, 50739, 50778, 
 _CALIBRATION |= {50931, 50932, *range(50936, 50943), 50964, 50965, 50981, 50982, *range(51107, 51111)}
 _CALIBRATION |= {*range(52529, 52539), 52543, 52544, 52551}
 _RENDERING = {50738, 51022, 51125, 52525}
+_CAMERA = ExifTags.Base.Make, ExifTags.Base.Model
 _FIRST_OPCODES, _SECOND_OPCODES = 51008, 51009
 _LEFT_OUT = {50740: "maker's note", 50828: "embedded original", 50933: "further camera profiles"}
 _LEFT_OUT |= {_FIRST_OPCODES: "corrections to the mosaic", 51177: "depth map", 52526: "masks"}
@@ -66,12 +67,18 @@ def _rationals(name: str, kind: str, values: np.ndarray) -> Tag:
     return _CODE[name], kind, values.size, [part for x in values.ravel() for part in (round(x * 10**6), 10**6)], False
 
 
+def _camera(exif: bytes | None) -> dict[int, Any]:
+    """Return the camera's make and model by their tags' numbers, as far as the EXIF has them."""
+    tags = Image.Exif()
+    tags.load(exif or b"")
+    return {code: tags[code] for code in _CAMERA if code in tags}
+
+
 def _calibration(page: Page, exif: bytes | None) -> list[Tag]:
     """Return the tags that name the camera, and say what its values mean."""
     assert page.sensor is not None
-    own, tags, balance = page.details["dng"], Image.Exif(), page.sensor.balance
-    tags.load(exif or b"")
-    make, model = (str(tags.get(code, "")).strip("\0 ") for code in (ExifTags.Base.Make, ExifTags.Base.Model))
+    own, camera, balance = page.details["dng"], _camera(exif), page.sensor.balance
+    make, model = (str(camera.get(code, "")).strip("\0 ") for code in _CAMERA)
     name = model if model.lower().startswith(make.lower().partition(" ")[0]) else f"{make} {model}"
     made: list[Tag] = [(_CODE["UniqueCameraModel"], "s", 0, (name or "Unknown").encode(), False)]
     if page.sensor.from_xyz is not None and not (
@@ -109,9 +116,8 @@ def _encode_tiles(page: Page, side: int) -> Iterator[bytes]:
 
 def _camera_only(exif: bytes | None) -> bytes | None:
     """Return EXIF with nothing but the camera's make and model, by which editors choose its colour profile."""
-    tags, kept = Image.Exif(), Image.Exif()
-    tags.load(exif or b"")
-    kept.update({code: tags[code] for code in (ExifTags.Base.Make, ExifTags.Base.Model) if code in tags})
+    kept = Image.Exif()
+    kept.update(_camera(exif))
     return kept.tobytes() if len(kept) else None
 
 

@@ -21,7 +21,8 @@ def filter_pattern(raw: Any) -> np.ndarray:
 
 def site_colours(raw: Any) -> np.ndarray:
     """Return the filter's pattern as 0, 1 and 2 for red, green and blue. LibRaw calls Bayer's second green 3."""
-    return np.where(filter_pattern(raw) == 3, 1, filter_pattern(raw))
+    pattern = filter_pattern(raw)
+    return np.where(pattern == 3, 1, pattern)
 
 
 def repair_sites(raw: Any) -> int:

@@ -50,11 +50,11 @@ class VideoEstimator:
     _signature: _Signature | None = None  # This is that of the frame which began the latest run.
     _due: int = 0
 
-    def _take_profile(self, frames: list[Tensor], tile: int) -> None:
+    def _take_profile(self, scene: list[tuple[Tensor, _Signature]], tile: int) -> None:
         """Profile the grainiest of a scene's next frames. A codec smooths the others, and leaves noise like picture."""
-        grainiest = sorted(frames, key=lambda pixels: -_signature(pixels).grain.item())
+        grainiest = sorted(scene, key=lambda frame: -frame[1].grain.item())
         # Further frames are tried only at the start of a scene, where a miss would show as a jump later.
-        for pixels in grainiest[: 1 if self._last else _TRIED]:
+        for pixels, _ in grainiest[: 1 if self._last else _TRIED]:
             (profile,) = profile_planes(self.stack, [pixels], tile)
             if profile and profile.deviation < self.least:
                 profile = profile._replace(profile=profile.profile._replace(share=0 * profile.profile.share))
@@ -68,7 +68,8 @@ class VideoEstimator:
         first = _signature(frames[0])
         is_cut = self._signature is None or _is_cut(self._signature, first)
         if is_cut or time >= self._due or self._profile is None:
-            scene = list(takewhile(lambda pixels: not _is_cut(first, _signature(pixels)), frames[:_PERIOD]))
+            later = ((pixels, _signature(pixels)) for pixels in frames[1:])
+            scene = [(frames[0], first), *takewhile(lambda frame: not _is_cut(first, frame[1]), later)]
             self._profile, self._last = (None, None) if is_cut else (self._profile, self._last)
             self._take_profile(scene, tile)
             self._signature, self._due = first, time + _PERIOD
