@@ -118,7 +118,8 @@ def test_each_page_of_a_random_tiff_keeps_its_own_tags(seed, through):
                 [tag for tag in page.tags if tag.code in (269, 270, 285, 315) or tag.code > 34000]
                 for page in file.pages
             ]
-            return [{tag.code: tag.astuple()[1:4] for tag in page} for page in tags]
+            makers = [page.software.partition("; ttc ")[0] for page in file.pages]  # The history comes after them.
+            return [{tag.code: tag.astuple()[1:4] for tag in page} for page in tags], makers
 
     output = through("a.tif")
     assert (carried(output), through.notes) == (carried("a.tif"), "")
