@@ -1,11 +1,19 @@
+import os
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import pytest
+import torch
+from safetensors.torch import save_file
 from samples import folder, noisy, pieces
 
 import ttc_tools
 from ttc_tools.cli import main
+
+# No test, and no process that one starts, may depend on the Hub or on what has been fetched from it.
+_HUB_CACHE = tempfile.TemporaryDirectory()
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": _HUB_CACHE.name}
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +36,22 @@ def folders(tmp_path_factory):
         clean=folder(root / "clean", pieces()),
         noisy=folder(root / "noisy", (noisy(piece, seed=i) for i, piece in enumerate(pieces(seed=1)))),
     )
+
+
+@pytest.fixture(scope="session")
+def _random_resnet(tmp_path_factory):
+    from torchvision.models import resnet18
+
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        save_file(resnet18().state_dict(), path := tmp_path_factory.mktemp("resnet") / "model.safetensors")
+    return path
+
+
+@pytest.fixture
+def resnet(_random_resnet, monkeypatch):
+    """Styles are refined, with random weights standing in for the cached ResNet-18."""
+    monkeypatch.setattr("ttc_tools.bundles.hub.find_cached", {"timm/resnet18.a1_in1k": _random_resnet}.get)
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ def inputs():
     tifffile.imwrite("holes.tif", np.where(CLEAN[0][..., 0] < 60, np.nan, NOISY[0][..., 0]))
     clip("a.mkv", NOISY, "ffv1")
     folder(Path("clean"), pieces(4))
+    folder(Path("many"), pieces(20))
     folder(Path("noisy"), (noisy(piece, seed=seed) for seed, piece in enumerate(pieces(4))))
 
 
@@ -51,12 +52,12 @@ def inputs():
         f"train --source noisy --target clean --paired --refine-iterations 5 {BRIEF}",
         f"train --target clean --degrade jpeg:20 --degrade blur:1 --refine-iterations 5 {BRIEF}",
         f"train --target clean --degrade noise:25 --plain --steps 2 --iterations 5 {BRIEF}",
-        f"train --target clean --task translate --steps 2 --iterations 5 {BRIEF}",
+        f"train --target many --task translate --steps 2 --iterations 5 --refine-iterations 5 {BRIEF}",
         f"train --target clean --task generate --steps 2 --iterations 5 {BRIEF}",
     ],
     ids=lambda command: command.removesuffix(BRIEF),
 )
-def test_a_command_keeps_the_devices_rules(command, kind, ttc):
+def test_a_command_keeps_the_devices_rules(command, kind, ttc, resnet):
     with pretending(kind) as pretence:
         run = ttc(*command.split())
     assert not pretence.faults, "\n".join(sorted(pretence.faults))

@@ -44,25 +44,29 @@ def _explaining_errors(hub_id: str) -> Iterator[None]:
 
 
 def find_cached(hub_id: str) -> Path | None:
-    """Return the path of a bundle in the Hub's cache, or None if it is not there. It uses no network."""
+    """Return the path of a repo's weights in the Hub's cache, or None if they are not there. It uses no network."""
     repo, revision = parse_hub_id(hub_id)
     with _explaining_errors(hub_id):
         found = hf.try_to_load_from_cache(repo, FILE_NAME, revision=revision)
     return Path(found) if isinstance(found, str) else None
 
 
-def pull(hub_id: str) -> Path:
-    """Fetch a bundle into the cache, or bring the cached one up to date, and return its path."""
+def download(hub_id: str, again: bool = False) -> Path:
+    """Fetch a repo's weights into the cache, and return their path. With `again`, even a current copy is replaced."""
     repo, revision = parse_hub_id(hub_id)
     with _explaining_errors(hub_id):
         # One quick request first: a download keeps retrying for half a minute when there is no network.
         hf.get_hf_file_metadata(hf.hf_hub_url(repo, FILE_NAME, revision=revision), timeout=4)
-        path = Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision))
-        try:
-            read_bundle(path, hub_id)
-        except TtcError:  # the cached copy may be what is damaged
-            path = Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision, force_download=True))
-            read_bundle(path, hub_id)
+        return Path(hf.hf_hub_download(repo, FILE_NAME, revision=revision, force_download=again))
+
+
+def pull(hub_id: str) -> Path:
+    """Fetch a bundle into the cache, or bring the cached one up to date, and return its path."""
+    path = download(hub_id)
+    try:
+        read_bundle(path, hub_id)
+    except TtcError:  # the cached copy may be what is damaged
+        read_bundle(path := download(hub_id, again=True), hub_id)
     return path
 
 

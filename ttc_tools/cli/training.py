@@ -48,7 +48,7 @@ def train(
     minutes: Annotated[
         float | None, Option(help="The time for the whole run, from 0.3. Default: 3 to adapt, else 10.")
     ] = None,
-    steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 12 to translate.")] = None,
+    steps: Annotated[int | None, Option(help="How many critics. Default: 4 to denoise, 6 to translate.")] = None,
     plain: Annotated[
         bool, Option("--plain", help="The paper's objective and steps, with ttc's critics and optimiser.")
     ] = False,

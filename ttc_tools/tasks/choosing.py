@@ -26,6 +26,8 @@ def task_from_settings(given: dict[str, Any], has_source: bool, has_target: bool
     name, degrade, paired = given.get("task", "auto"), given.get("degrade"), given.get("paired")
     if name != "auto":
         task_named(name)
+    if (base_task or name) == "translate" or not (has_source or degrade):
+        given = given | {"refine_iterations": None}  # Unlike a denoiser, a style can do without refinement in any run.
     if base_task:
         if option := _paper_only_option(given):
             raise TtcError(f"{option} always starts from nothing, so it cannot go with --from")

@@ -61,12 +61,12 @@ def _make_recipe(
     if not base and not from_scratch and (name := default_base(task, given)):
         base = read_bundle(built_in()[name])
     settings, start = resolve_settings(task.name, ({"steps": base[0].steps} if base else {}) | given, bool(base)), None
-    record = settings.to_record() | {"ranks": world_size()}
     if base:
-        record["starting_bundle"] = base[0].sha256[:16]
         start = task.applier.from_bundle(*with_steps(*base, settings.steps))
         start.stack.to(device)
     recipe = task.recipe(settings, source, target, start, device, observer.note)
+    record = recipe.settings.to_record() | {"ranks": world_size()}
+    record |= {"starting_bundle": base[0].sha256[:16]} if base else {}
     sides = {"source": source, "target": target}
     return recipe, record | {f"{name}_images": fingerprint(at)[:16] for name, at in sides.items() if at}
 

@@ -16,8 +16,11 @@ _WARM_UP = 3  # iterations before a graph can be captured
 class Learner:
     """Minimises a loss that draws its own minibatch. Nothing inside an iteration waits for the device."""
 
-    def __init__(self, loss: Callable[[], Tensor], optimiser: Optimiser) -> None:
-        self.optimiser, self._loss = optimiser, loss
+    def __init__(
+        self, loss: Callable[[], Tensor], optimiser: Optimiser, state: dict[str, Tensor] | None = None
+    ) -> None:
+        """`state` holds any other tensors that change in place as the loss is minimised."""
+        self.optimiser, self._loss, self._state = optimiser, loss, state or {}
         self._recent = optimiser.rate.new_zeros(WINDOW)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream() if self._recent.is_cuda and world_size() == 1 else None
@@ -26,7 +29,7 @@ class Learner:
     @property
     def state(self) -> dict[str, Tensor]:
         """These are the tensors that a checkpoint must hold to go on from here."""
-        return self.optimiser.state | {"recent": self._recent}
+        return self._state | self.optimiser.state | {"recent": self._recent}
 
     def recent(self, count: int) -> Tensor:
         """Return the last `count` losses, or as many as are kept."""

@@ -28,9 +28,9 @@ _ROWS: dict[str, dict[str, Any]] = {
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
     # At a lower rate and the paper's penalty, critics learn grain long before they learn strokes.
-    "translate default": {"steps": 12, "learning_rate": 8e-3, "penalty_weight": 100.0}
+    "translate default": {"steps": 6, "learning_rate": 8e-3, "penalty_weight": 100.0}
     | {"priming": (0.04, 0.015), "varies_scale": True, "palette": True},
-    "translate own large": {"batch_size": 64},
+    "translate own large": {"batch_size": 32},
     #
     # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.
     "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32}
@@ -60,9 +60,9 @@ def resolve_settings(task: str, given: dict[str, Any], adapts: bool = False) -> 
     if "minutes" in given or "iterations" in given or given.get("refine_iterations"):
         chosen |= {"minutes": None, "iterations": None}
     chosen |= given | {"task": task, "plain": preset != "default"}
-    if not method.makes_pairs:
+    if preset != "default" or task == "generate":
         if chosen.get("refine_iterations"):
-            raise TtcError("--refine-iterations is only for denoising without --plain")
+            raise TtcError("--refine-iterations is only for denoisers and styles, without --plain")
         chosen["refine_iterations"] = 0
     elif chosen.get("iterations"):
         chosen.setdefault("refine_iterations", 4 * chosen["iterations"] * chosen["steps"])

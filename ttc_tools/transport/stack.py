@@ -15,6 +15,7 @@ from ttc_tools.transport.paper import PaperCritic
 from ttc_tools.transport.tiling import apply_blended, round_up, split_tiles
 
 _KINDS: dict[str, type[Critic]] = {"filter bank": FilterBankCritic, "paper": PaperCritic}
+_EQUAL_STEP = 0.05
 
 
 def new_critic(architecture: Architecture) -> Critic:
@@ -65,6 +66,18 @@ class Stack(nn.Module):
         """Add a step at the end."""
         self.critics.append(critic)
         self.step_sizes.append(step_size)
+
+    @torch.no_grad()
+    def equalise_steps(self) -> None:
+        """Give all steps one size, and scale the filter-bank critics to make up for it, so that no result changes.
+
+        This comes before the critics are trained together, since one with a short step would hardly learn.
+        """
+        for index, size in enumerate(self.step_sizes):
+            for name, parameter in self.critic(index).named_parameters():
+                if name.endswith("readout"):
+                    parameter.mul_(size / _EQUAL_STEP)
+            self.step_sizes[index] = _EQUAL_STEP
 
     @property
     def halo(self) -> int:

@@ -41,12 +41,17 @@ def sliced_distance(results: Tensor, target: Tensor) -> float:
     return torch.stack(shares).mean().item()
 
 
-def coarse_ssim(photos: Tensor, results: Tensor) -> float:
-    """Return the mean SSIM of two batches, in grey and reduced four times. It says how much of the subject is left."""
-    x, y = (F.avg_pool2d(each.mean(1, keepdim=True).clamp(-1, 1), 4).add(1).div(2) for each in (photos, results))
+def grey_ssim(photos: Tensor, results: Tensor) -> Tensor:
+    """Return the mean SSIM of two batches in grey, over windows of 7 × 7."""
+    x, y = (each.mean(1, keepdim=True).add(1).div(2) for each in (photos, results))
     a, b, xx, yy, xy = (F.avg_pool2d(each, min(7, *x.shape[2:]), 1) for each in (x, y, x * x, y * y, x * y))
     light = (2 * a * b + 1e-4) / (a * a + b * b + 1e-4)
-    return (light * (2 * (xy - a * b) + 9e-4) / (xx - a * a + yy - b * b + 9e-4)).mean().item()
+    return (light * (2 * (xy - a * b) + 9e-4) / (xx - a * a + yy - b * b + 9e-4)).mean()
+
+
+def coarse_ssim(photos: Tensor, results: Tensor) -> float:
+    """Return `grey_ssim` at a quarter of the size. It says how much of the subject is left."""
+    return grey_ssim(*(F.avg_pool2d(each.clamp(-1, 1), 4) for each in (photos, results))).item()
 
 
 def best_steps(photos: Tensor, path: list[Tensor], held_out_w1: list[float]) -> int:

@@ -1,20 +1,26 @@
 """Training a style."""
 
+import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
 from ttc_tools.bundles.manifest import Architecture, Layer
+from ttc_tools.errors import TtcError
 from ttc_tools.images.folders import images_at
 from ttc_tools.ops.filters import priming_noise
 from ttc_tools.tasks import recipe
 from ttc_tools.tasks.recipe import bank_layer, paper_critic
 from ttc_tools.tasks.stalling import note_stall
+from ttc_tools.tasks.translate.discriminator import RESNET
 from ttc_tools.tasks.translate.distance import best_steps, sliced_distance
 from ttc_tools.tasks.translate.painting import apply_palette
 from ttc_tools.tasks.translate.palette import Palette
+from ttc_tools.tasks.translate.refining import Refine
 from ttc_tools.tasks.translate.widening import augment_colours
 from ttc_tools.training.corpus import REFERENCE, Corpus, load_corpus
 from ttc_tools.training.fitting import Distributions, critic_stages
@@ -28,6 +34,8 @@ _STYLE_SIDE = 256  # styles are learned with images this high
 _REVIEWED = 16  # patches
 _WIDENED = 0.15  # of a source's patches
 _HELD_LIGHT = 0.65  # a few paintings have few tones, and would dissolve the subject in them
+_TRANSPORTED = 0.2  # This share of the time goes to the paper's steps, if refinement follows.
+_REFINING_RATE = 0.375  # It is this share of the critics' own rate.
 _SEVERAL, _MANY = 20, 100  # pictures
 
 
@@ -56,10 +64,32 @@ class Recipe(recipe.Recipe):
         cutting = self.patch_sampling(side, (0.85, 1, 1, 1.2) if few else (1,))
         return load_corpus(path, replace(cutting, repeats=12 if few else 4), settings.seed, self.note)
 
+    def _prepare_refinement(self, paintings: int) -> Path | None:
+        """Return the ResNet's weights if the style is to be refined. If it cannot be, say why and leave that out."""
+        from ttc_tools.bundles import hub  # Its client takes a while to import.
+
+        settings = self.settings
+        if settings.refine_iterations == 0:
+            return None
+        try:
+            if paintings >= _SEVERAL:
+                return hub.find_cached(RESNET) or hub.download(RESNET)
+            # A discriminator learns a few paintings by heart, and the strokes that fool it form a grid.
+            reason = f"that takes at least {_SEVERAL} pictures"
+        except TtcError as error:
+            reason = str(error)
+        if not settings.minutes and not settings.iterations:
+            raise TtcError(f"cannot refine the style: {reason}")
+        self.note(f"The style will not be refined: {reason}")
+        self.settings = msgspec.structs.replace(settings, refine_iterations=0)
+        return None
+
     def load(self) -> None:
         """Load the photos and the paintings. With no source, the reference pictures stand in for the photos."""
         assert self.target_path is not None
         method, base = self.settings.method, self.base and self.base.manifest
+        paintings = len(images_at(self.target_path))
+        self._several, self._resnet = paintings >= _SEVERAL, self._prepare_refinement(paintings)
         sides = self._images(self.source_path or REFERENCE, method.whole_source), self._images(self.target_path)
         self._has_palette = base.palette if base else method.palette
         # A style may bring colour, or take it away.
@@ -67,7 +97,6 @@ class Recipe(recipe.Recipe):
         channels = base.architecture.channels if base else channels
         self.source, self.target = (self.on_device(side, channels) for side in sides)
         self.crop, self.intensity = (self.settings.crop_size, self.settings.crop_size), self.source.intensity
-        self._several = len(images_at(self.target_path)) >= _SEVERAL
         self.held_light = _HELD_LIGHT * (self._has_palette and not self._several)
         self.architecture = base.architecture if base else _architecture(method.critic, channels, self.crop)
 
@@ -90,15 +119,40 @@ class Recipe(recipe.Recipe):
     def _start(self, stack: Stack, photos: Tensor) -> Tensor:
         return apply_palette(stack, photos) + priming_noise(photos, self.priming)
 
+    def _take_critics(self, run: Run) -> None:
+        """Give the run the starting bundle's critics. It keeps the palette that was fitted to the new paintings."""
+        palette = copy.deepcopy(run.stack.helper("palette"))
+        self.copy_base(run)
+        if palette:
+            run.stack.add_module("palette", palette)
+
     def stages(self, run: Run) -> list[Stage]:
-        """Return the paper's steps, from photos that have the palette and the priming noise."""
+        """Return the paper's steps, from photos that have the palette and the priming noise, and then refinement.
+
+        A starting bundle goes straight to refinement, since fitting its critics anew would undo what it has learned.
+        """
 
         def draw(count: int, held_out: bool) -> Samples:
             return {"x": self._start(run.stack, self._photos(count, held_out))}
 
-        return critic_stages(
-            run, Distributions(draw, self.target, self.crop, earlier=self.base.stack if self.base else None)
+        sides = Distributions(draw, self.target, self.crop, earlier=self.base.stack if self.base else None)
+        if self._resnet is None:
+            return critic_stages(run, sides)
+        refine = Refine(
+            label="refining",
+            phase="refine",
+            share=1 - _TRANSPORTED,
+            iterations=self.settings.refine_iterations,
+            rate=self.settings.learning_rate * _REFINING_RATE,
+            cost=self.settings.steps,
+            before=partial(self._take_critics, run) if self.base else None,
+            run=run,
+            resnet=self._resnet,
+            photos=lambda count: self._photos(count, held_out=False),
+            paintings=self.target.patches,
+            priming=self.priming,
         )
+        return [refine] if self.base else [*critic_stages(run, sides, _TRANSPORTED), refine]
 
     @torch.no_grad()
     def review(self, run: Run) -> None:
@@ -112,7 +166,8 @@ class Recipe(recipe.Recipe):
         photos, target = self._photos(_REVIEWED, held_out=True), random_patches(paintings, 6 * _REVIEWED)
 
         path = list(run.stack.path(self._start(run.stack, photos)))
-        self.recommended_steps = best_steps(photos, path, run.position.held_out_w1)
+        refined = self._resnet is not None  # Then the steps were trained as a whole.
+        self.recommended_steps = len(path) if refined else best_steps(photos, path, run.position.held_out_w1)
         if self.base:
             steps = self.base.manifest.recommended_steps or len(self.base.stack)
             before = list(self.base.stack.path(self._start(self.base.stack, photos)))[steps - 1]
@@ -121,7 +176,10 @@ class Recipe(recipe.Recipe):
                 self.note("The starting bundle is kept. Training did not improve on it.")
                 self.recommended_steps, self.held_light = steps, self.base.manifest.held_light
                 self.revert(run)
-        self.note(f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps.")
+        if self.recommended_steps < len(run.stack):
+            self.note(
+                f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps."
+            )
 
     def _improves(self, run: Run, rows: dict[str, Tensor], target: Tensor) -> bool:
         """Return whether the last of the rows is nearer the target than the one before it, and show them all."""

@@ -26,7 +26,6 @@ from ttc_tools.training.stages import Stage
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.stack import Stack
 
-_REFINED_STEP = 0.05
 _EARLY_STEPS_WEIGHT = 0.03
 _BORDER = 2  # pixels of a crop that see too little to be worth scoring
 _LOG_RANGE = (-4.5, 6.5)  # of σ, in an image's unit
@@ -148,18 +147,9 @@ class Refine(Stage):
     teaches: bool = True  # the estimator is new
     select: Callable[[], Selection] | None = None  # Without it, the last weights are kept.
 
-    @torch.no_grad()
     def begin(self) -> None:
-        """Give all steps one size, and scale the critics to make up for it.
-
-        One with a short step would hardly learn.
-        """
-        stack = self.run.stack
-        for index, size in enumerate(stack.step_sizes):
-            for name, parameter in stack.critic(index).named_parameters():
-                if name.endswith("readout"):
-                    parameter.mul_(size / _REFINED_STEP)
-            stack.step_sizes[index] = _REFINED_STEP
+        """Give all steps one size."""
+        self.run.stack.equalise_steps()
 
     def learner(self) -> Learner:
         """Set up the pool of pairs, and return the learner of the error on them."""
