@@ -57,7 +57,7 @@ def baseline(name):
 
 
 def vangogh(name):
-    model = trained(name, data / "photos/train", data / "vangogh", minutes=6)
+    model = trained(name, data / "photos/train", data / "vangogh")
     return evaluate_folders(model, data / "photos/test", data / "vangogh").rows
 
 
