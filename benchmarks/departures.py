@@ -72,7 +72,7 @@ def camera(**settings):
 
 def style(**method):
     with changed(**method):
-        model = trained(data / "photos/train", data / "monet", task="translate", steps=10)
+        model = trained(data / "photos/train", data / "monet", task="translate", steps=10, refine_iterations=0)
     return evaluate_folders(model, data / "photos/test", data / "monet").rows[-1]
 
 

@@ -88,6 +88,13 @@ def test_a_starting_bundle_keeps_its_critics_and_gets_the_new_palette(resnet):
         assert np.allclose(model._tensors[name], before[name], atol=0.01) == name.startswith("critics")
 
 
+def test_a_grey_starting_bundle_is_refined(resnet):
+    grey = folder(Path("grey"), (piece[..., 1] for piece in pieces(20)))
+    ttc_tools.train(grey, grey, plain=True, output="start.safetensors", **BRIEF)
+    model = ttc_tools.train(grey, grey, from_bundle="start.safetensors", refine_iterations=2, **BRIEF)
+    assert (model.manifest.architecture.channels, model.manifest.settings["minibatches"]) == (1, 2)
+
+
 @pytest.mark.parametrize("start", ["scratch", "monet"])
 def test_refinement_can_be_left_out_of_any_style(start, paintings, resnet):
     settings = BRIEF | {"task": "auto", "from_bundle": start, "refine_iterations": 0}

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ttc_tools.ops.pixels import with_channels
+
 RESNET = "timm/resnet18.a1_in1k"  # Its weights have torchvision's names.
 _WIDTHS = (64, 128, 256)  # These are the features after each of the ResNet's first three stages.
 _CONTRAST = 2.2  # This brings pixels from −1 to 1 to the deviation that the ResNet was trained on.
@@ -46,7 +48,7 @@ class Discriminator(nn.Module):
         ]
 
     def _raw_features(self, images: Tensor) -> list[Tensor]:
-        x = (_zoom_randomly(images) * _CONTRAST).contiguous(memory_format=torch.channels_last)
+        x = with_channels(_zoom_randomly(images) * _CONTRAST, 3).contiguous(memory_format=torch.channels_last)
         return [x := stage(x) for stage in self.stages]
 
     def features(self, images: Tensor) -> list[Tensor]:

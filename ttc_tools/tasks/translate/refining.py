@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.ops.filters import priming_noise, wide_blur
+from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks.translate.discriminator import Discriminator
 from ttc_tools.tasks.translate.distance import grey_ssim
 from ttc_tools.tasks.translate.painting import apply_palette
@@ -24,13 +25,14 @@ _CROP = 96  # The ResNet's third stage sees about this far.
 _HEAD_RATE = 1e-3
 _LIKENESS = 0.62  # This is the grey SSIM to the photo that results are held to.
 _STIFFNESS = 0.3  # The logarithm of that constraint's weight moves by this, times the shortfall, in each iteration.
-_MEMORY = 50  # The weights are averaged over about so many iterations, since a GAN's circle round their best.
+_MEMORY = 50  # The weights are averaged over about so many iterations, since in a GAN they circle round their best.
 _FRESH = 64  # A chunk of the pool has photos for so many minibatches.
 _GRID = 8  # This is the stride of the critics' last layer.
 
 
 def _colour_penalty(change: Tensor) -> Tensor:
     """Return the loss for changes that fool a discriminator and no eye: casts, coloured fringes and a fixed grid."""
+    change = with_channels(change, 3)
     broad = wide_blur(change, _GRID)
     on_grid = F.pixel_unshuffle(change - broad, _GRID).mean((0, 2, 3))
     casts = 10 * broad.square().mean() + 60 * broad.var(1).mean()
