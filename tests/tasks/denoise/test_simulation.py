@@ -47,7 +47,7 @@ def test_a_high_mean_does_not_excuse_a_forgotten_kind(monkeypatch):
     chooser = selection.Selection(run, None, {"a": "a", "b": "b"})
     for value in gains:
         next(stack.parameters()).data.fill_(value)
-        chooser.update(1, value / 4)
+        chooser.update(1, 0.78 + 0.06 * value)
     chooser.finish()
     assert (next(stack.parameters()) == 2).all()
 

@@ -1,6 +1,7 @@
 """Choosing among the weights that a long run passes through, by validation on every kind of fault."""
 
 import copy
+import math
 import statistics
 
 import torch
@@ -13,7 +14,8 @@ from ttc_tools.training.ranks import average
 from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
 
-CANDIDATES = 6  # They are spread evenly over the run, and the last is at its end.
+CANDIDATES = 4  # They are spread evenly over the last part of the run, and the last is at its end.
+_FIRST = 0.82  # Before this share of the run the rate is still high, and only chance would make a candidate the best.
 _MEMORY = 300  # The weights are averaged over about so many iterations, which takes out the noise of minibatches.
 # A decibel in the worst kind counts for this many in the mean. One kind's score wanders by 0.1 dB between candidates,
 # so with much more weight, chance would choose.
@@ -50,7 +52,9 @@ class Selection:
         run = self._run
         share = min(iterations / min(run.position.iteration / 10, _MEMORY), 1)
         torch._foreach_lerp_([*self._weights("average").values()], [*run.stack.state_dict().values()], share)
-        if run.found["candidates"] < (due := min(int(done * CANDIDATES), CANDIDATES - 1)):
+        if run.found["candidates"] < (
+            due := min(math.floor((done - _FIRST) / (1 - _FIRST) * (CANDIDATES - 1)) + 1, CANDIDATES - 1)
+        ):
             run.found["candidates"].fill_(due)
             self._score(done)
 

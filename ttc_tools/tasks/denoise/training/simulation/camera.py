@@ -22,6 +22,7 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
     zoom_in,
 )
 from ttc_tools.tasks.denoise.training.simulation.files import Pair, compress_and_enlarge, round_to_8_bits
+from ttc_tools.tasks.denoise.training.simulation.patterns import add_sand
 from ttc_tools.tasks.denoise.training.simulation.scenes import add_walls, defocus, overexpose
 
 _TOE = 0.002  # keeps the tone curve's slope finite at black
@@ -115,11 +116,19 @@ def _reduce_noise(noisy: Tensor, clean: Tensor) -> Tensor:
     return (clean + mix_channels(colour_basis(3).T, smooth.lerp(noise, spared) * left)).clamp(0, 1)
 
 
+def _add_stone(photos: Tensor) -> Tensor:
+    """Cover part of each photo with a soft granite. A camera's noise must be taken off such texture too."""
+    stone = blur(add_sand(photos), uniform(photos, 0.4, 1))
+    stone = stone.lerp(blur(stone, 5), uniform(photos, 0, 0.75))
+    return photos.lerp(stone, ((smooth_field(photos, 3) + uniform(photos, -0.3, 0.6)) * 100).sigmoid()).clamp(0, 1)
+
+
 def _expose(photos: Tensor, most_shot_noise: float) -> tuple[_Camera, Tensor, Tensor]:
     """Return random cameras, the light of the photos on their sensors, and the noise that they add to it."""
     # At full size a camera's picture is softer than a photograph made ready to be shown.
     photos = blur(zoom_in(photos, either(0.7, uniform(photos, 1, 2.2), 1)), uniform(photos, 0.2, 0.7)).clamp(0, 1)
-    photos = overexpose(on_some(0.25, add_walls, on_some(0.3, defocus, photos)), 0.1)
+    photos = on_some(0.12, _add_stone, on_some(0.3, defocus, photos))
+    photos = overexpose(on_some(0.25, add_walls, photos), 0.1)
     device = _Camera(photos)
     raw, shot = device.mosaic(photos), log_uniform(photos, 1e-4, most_shot_noise)
     read = (2.18 * shot.log() + uniform(photos, 0, 2.7)).exp()

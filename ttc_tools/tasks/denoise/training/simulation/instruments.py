@@ -87,7 +87,7 @@ def streaks(photos: Tensor) -> Pair:
     length = width + either(0.65, log_uniform(x, 0.7, 8), 0)
     noise = _coloured_noise(x, width, length, either(0.3, uniform(x, -0.4, 0.8), 0))
     noise = noise + either(0.6, uniform(x, 0.2, 1.5), 0) * torch.randn_like(x)
-    noise = torch.where(is_grey | sometimes(x, 0.45), noise[:, :1], noise)
+    noise = torch.where(is_grey | sometimes(x, 0.25), noise[:, :1], noise)
     noise = noise * (x.clamp(min=0) + 0.05) ** either(0.3, uniform(x, 0.3, 1), 0)  # It may grow with the light.
     return x + unit_power(noise) * log_uniform(x, 0.01, 0.2), x
 

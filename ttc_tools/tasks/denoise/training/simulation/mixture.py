@@ -17,8 +17,8 @@ Simulation = Callable[[Tensor], Pair]
 
 def _on_photos(simulate: Simulation, photos: Tensor) -> Pair:
     """Replace a few of the photos by textures and text first, so that these outlast the fault too."""
-    photos = on_some(0.08, patterns.add_texture, on_some(0.06, scenes.recede, photos))
-    photos = on_some(0.1, scenes.colour_cast, photos)
+    photos = on_some(0.1, patterns.add_texture, on_some(0.06, scenes.recede, photos))
+    photos = on_some(0.1, scenes.colour_cast, on_some(0.015, patterns.flat_art, photos))
     return simulate(scenes.pages(on_some(0.015, patterns.lattices, photos), 0.012))
 
 
@@ -28,19 +28,19 @@ def _on_lattices(photos: Tensor) -> Pair:
 
 
 KINDS: dict[str, tuple[Simulation, float]] = {
-    "white noise": (partial(_on_photos, noises.white), 0.235),
-    "cameras": (partial(_on_photos, camera), 0.075),
+    "white noise": (partial(_on_photos, noises.white), 0.25),
+    "cameras": (partial(_on_photos, camera), 0.065),
     "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.11),
     "cameras in linear light": (partial(_on_photos, linear_camera), 0.02),
-    "grain": (partial(_on_photos, noises.grain), 0.095),
-    "photons": (partial(_on_photos, noises.photons), 0.135),
+    "grain": (partial(_on_photos, noises.grain), 0.085),
+    "photons": (partial(_on_photos, noises.photons), 0.155),
     "dyes": (noises.dyes, 0.025),
-    "streaks": (instruments.streaks, 0.04),
+    "streaks": (instruments.streaks, 0.035),
     "stripes": (instruments.stripes, 0.025),
     "low doses": (instruments.faint_specimens, 0.01),
     "tomography": (instruments.tomography, 0.025),
     "speckle": (instruments.speckle, 0.025),
-    "JPEG": (noises.heavy_jpeg, 0.02),
+    "JPEG": (noises.heavy_jpeg, 0.015),
     "artwork in JPEG": (noises.artwork_jpeg, 0.015),
     "lattices": (_on_lattices, 0.025),
     "clean pictures": (noises.clean, 0.15),

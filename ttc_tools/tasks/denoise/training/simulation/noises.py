@@ -117,7 +117,7 @@ def _detector_noise(rate: Tensor, read: Tensor) -> Tensor:
 def _count_photons(light: Tensor) -> Pair:
     """Record light from 0 to 1 with a detector of random sensitivity, gain and read noise."""
     rate = light + either(0.5, log_uniform(light, 1e-4, 0.01), log_uniform(light, 0.01, 0.6))
-    rate = rate * either(0.06, log_uniform(light, 0.2, 3), log_uniform(light, 3, 1500))
+    rate = rate * either(0.1, log_uniform(light, 0.06, 3), log_uniform(light, 3, 1500))
     read = either(0.45, log_uniform(light, 0.01, 0.3), log_uniform(light, 0.3, 5))
     noise, white_level = _detector_noise(rate, read), rate.amax((1, 2, 3), keepdim=True) * log_uniform(light, 0.7, 5)
     offset = either(0.75, uniform(light, 0, 0.05) + 2 * read / white_level, -uniform(light, 0, 0.01))
@@ -164,6 +164,7 @@ def clean(photos: Tensor) -> Pair:
     x = zoom_in(x, either(0.2, uniform(x, 1, 2.5), 1))
     x = on_some(0.1, scenes.defocus, x.lerp(x.mean((2, 3), keepdim=True), either(0.2, uniform(x, 0.3, 0.8), 0)))
     x = scenes.pages(on_some(0.07, scenes.fluorescence, x), 0.17)
-    (x,) = compress_jpeg((round_to_8_bits(on_some(0.15, to_grey, x)),), sometimes(x, 0.55), (70, 98))
+    x = on_some(0.11, patterns.add_sand, on_some(0.15, to_grey, x))  # In grey, it could not be told from noise.
+    (x,) = compress_jpeg((round_to_8_bits(x),), sometimes(x, 0.55), (70, 98))
     x = round_to_8_bits(on_some(0.03, patterns.flat_art, x))
     return x, x

@@ -106,6 +106,25 @@ def add_texture(photos: Tensor) -> Tensor:
     return photos.lerp(covered, either(0.65, part, 1))
 
 
+def add_sand(photos: Tensor) -> Tensor:
+    """Cover most of each photo with sand, lawn or granite that is so far off that its grains are a pixel or two wide.
+
+    It is nearly as white and even as noise. What sets it apart is its contrast, its one colour, and what lies on it.
+    """
+    x, channels = to_grey(photos), photos[..., :1, :1]
+    grains = torch.randn_like(x) * (uniform(x, 0, 0.4) * torch.randn_like(x)).exp()
+    size = uniform(x, 0.25, 0.8)
+    response = gaussian_response(x, size, size * log_uniform(x, 0.8, 1.8))
+    response = response * (1 - either(0.6, uniform(x, 0.2, 0.9), 0) * gaussian_response(x, uniform(x, 0.8, 2)))
+    grains = unit_power(fourier_filter(grains, response)) + uniform(x, 0.05, 0.5) * smooth_noise(x, 1, 5)
+    grains = grains * (uniform(x, 0.03, 0.3) * smooth_noise(x, 4, 30)).exp()
+    hues = smooth_noise(photos, 0.8, 4) * log_uniform(x, 0.02, 0.13)
+    ground = uniform(x, 0.3, 0.7) * (0.2 * torch.randn_like(channels)).exp()
+    ground = ground.lerp(blur(photos, log_uniform(x, 3, 8)), uniform(x, 0.05, 0.5))
+    sand = (ground * (log_uniform(x, 0.06, 0.25) * (grains + hues)).exp()).clamp(0, 1)
+    return photos.lerp(sand, ((smooth_field(x, 5) + uniform(x, 0, 2)) * log_uniform(x, 20, 200)).sigmoid())
+
+
 def flat_art(photos: Tensor) -> Tensor:
     """Draw cartoons and diagrams of the photos' size: shapes of one colour each, most with an outline."""
     light = to_grey(photos)
