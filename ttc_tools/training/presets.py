@@ -30,7 +30,7 @@ _ROWS: dict[str, dict[str, Any]] = {
     # At a lower rate and the paper's penalty, critics learn grain long before they learn strokes.
     "translate default": {"steps": 6, "learning_rate": 8e-3, "penalty_weight": 100.0}
     | {"priming": (0.04, 0.015), "varies_scale": True, "palette": True},
-    "translate own large": {"batch_size": 32},
+    "translate own large": {"batch_size": 64},
     #
     # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.
     "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32}

@@ -51,7 +51,7 @@ def grey_ssim(photos: Tensor, results: Tensor) -> Tensor:
 
 def coarse_ssim(photos: Tensor, results: Tensor) -> float:
     """Return `grey_ssim` at a quarter of the size. It says how much of the subject is left."""
-    return grey_ssim(*(F.avg_pool2d(each.clamp(-1, 1), 4) for each in (photos, results))).item()
+    return grey_ssim(*(F.avg_pool2d(each.mean(1, keepdim=True).clamp(-1, 1), 4) for each in (photos, results))).item()
 
 
 def best_steps(photos: Tensor, path: list[Tensor], held_out_w1: list[float]) -> int:

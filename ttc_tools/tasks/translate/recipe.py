@@ -74,7 +74,7 @@ class Recipe(recipe.Recipe):
         try:
             if paintings >= _SEVERAL:
                 return hub.find_cached(RESNET) or hub.download(RESNET)
-            # A discriminator learns a few paintings by heart, and the strokes that fool it form a grid.
+            # Against one painting it gives muddy colours, and fringes or a grid.
             reason = f"that takes at least {_SEVERAL} pictures"
         except TtcError as error:
             reason = str(error)
