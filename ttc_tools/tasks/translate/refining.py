@@ -18,8 +18,7 @@ from ttc_tools.training.learner import Learner
 from ttc_tools.training.optimiser import Optimiser
 from ttc_tools.training.pools import random_crops, random_flip, reseed
 from ttc_tools.training.ranks import average, rank
-from ttc_tools.training.run import Run
-from ttc_tools.training.stages import Stage
+from ttc_tools.training.refinement import Refinement
 
 _CROP = 96  # The ResNet's third stage sees about this far.
 _HEAD_RATE = 1e-3
@@ -40,10 +39,9 @@ def _colour_penalty(change: Tensor) -> Tensor:
 
 
 @dataclass(kw_only=True)
-class Refine(Stage):
+class Refine(Refinement):
     """Trains the whole stack against a discriminator, and keeps a running average of its weights."""
 
-    run: Run
     resnet: Path  # the discriminator's frozen weights
     photos: Callable[[int], Tensor]  # So many source patches.
     paintings: Tensor
@@ -53,18 +51,14 @@ class Refine(Stage):
         side = min(_CROP, patches.shape[2])
         return random_flip(random_crops({"x": patches}, count, (side, side))["x"])
 
-    def begin(self) -> None:
-        """Give all steps one size."""
-        self.run.stack.equalise_steps()
-
-    def learner(self) -> Learner:
+    def _new_learner(self) -> Learner:
         """Return a learner whose every iteration trains the discriminator's heads, and then the critics."""
         run, stack, batch = self.run, self.run.stack, max(self.run.settings.batch_size // 2, 1)
         reseed(run.device, run.settings.seed, "discriminator")
         discriminator = Discriminator(self.resnet, self._crops(self.paintings, 64))
         opponent = Optimiser(discriminator.heads, (0.0, 0.99), muon=False)
         opponent.rate.fill_(_HEAD_RATE)
-        self._before, self._average = (copy.deepcopy(stack.critics.state_dict()) for _ in range(2))
+        self._average = copy.deepcopy(stack.critics.state_dict())
         self._pool = run.pool(lambda: {"x": self.photos(_FRESH * batch)}, 4, ("refine", rank()))
         log_weight = torch.zeros((), device=run.device)
 
@@ -95,7 +89,3 @@ class Refine(Stage):
     def finish(self, losses: Tensor) -> None:
         """Give the stack the averaged weights."""
         self.run.stack.critics.load_state_dict(self._average)
-
-    def abandon(self) -> None:
-        """Put back the weights that the stage started with."""
-        self.run.stack.critics.load_state_dict(self._before)

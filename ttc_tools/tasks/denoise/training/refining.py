@@ -1,6 +1,5 @@
 """Refinement, which follows the paper's steps: the critics and any noise estimator are trained together on pairs."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,8 +20,7 @@ from ttc_tools.training.learner import Learner
 from ttc_tools.training.optimiser import Optimiser
 from ttc_tools.training.pools import Samples, random_crops
 from ttc_tools.training.ranks import rank
-from ttc_tools.training.run import Run
-from ttc_tools.training.stages import Stage
+from ttc_tools.training.refinement import Refinement
 from ttc_tools.transport.critic import Conditions
 from ttc_tools.transport.stack import Stack
 
@@ -137,21 +135,16 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
 
 
 @dataclass(kw_only=True)
-class Refine(Stage):
+class Refine(Refinement):
     """Trains the whole stack to map the degraded side of each pair to the clean one."""
 
-    run: Run
     pairs: Callable[[int], Pairs]  # So many patches, some of which may lie side by side as one picture.
     images: Corpus  # of the size of the pairs
     deep: bool = False
     teaches: bool = True  # the estimator is new
     select: Callable[[], Selection] | None = None  # Without it, the last weights are kept.
 
-    def begin(self) -> None:
-        """Give all steps one size."""
-        self.run.stack.equalise_steps()
-
-    def learner(self) -> Learner:
+    def _new_learner(self) -> Learner:
         """Set up the pool of pairs, and return the learner of the error on them."""
         run, settings, stack = self.run, self.run.settings, self.run.stack
         crop, estimates = (settings.crop_size, settings.crop_size), stack.helper("estimator") is not None
@@ -171,7 +164,7 @@ class Refine(Stage):
             batch = {name: values[rows] for name, values in self._pool.samples.items()}
             return _joint_error(stack, batch, settings.crop_size, self._teaching)
 
-        self._before, self._teaching = copy.deepcopy(stack.state_dict()), torch.zeros((), device=run.device)
+        self._teaching = torch.zeros((), device=run.device)
         self._selection = self.select() if self.select else None
         self._pool = run.pool(draw, chunks, (run.position.stage, rank()))
         # The critics see a noisy pixel about once. The estimator sees whole patches, so a long run draws more often.
@@ -193,7 +186,3 @@ class Refine(Stage):
         """Keep the selected weights, if there is a selection."""
         if self._selection:
             self._selection.finish()
-
-    def abandon(self) -> None:
-        """Put back the weights that the stage started with."""
-        self.run.stack.load_state_dict(self._before)

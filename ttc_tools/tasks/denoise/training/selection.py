@@ -52,9 +52,8 @@ class Selection:
         run = self._run
         share = min(iterations / min(run.position.iteration / 10, _MEMORY), 1)
         torch._foreach_lerp_([*self._weights("average").values()], [*run.stack.state_dict().values()], share)
-        if run.found["candidates"] < (
-            due := min(math.floor((done - _FIRST) / (1 - _FIRST) * (CANDIDATES - 1)) + 1, CANDIDATES - 1)
-        ):
+        due = min(math.floor((done - _FIRST) / (1 - _FIRST) * (CANDIDATES - 1)) + 1, CANDIDATES - 1)
+        if run.found["candidates"] < due:
             run.found["candidates"].fill_(due)
             self._score(done)
 
