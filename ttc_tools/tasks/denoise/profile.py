@@ -104,13 +104,14 @@ def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     count, patches = patches.shape[1], patches.flatten(0, 1)
     levels, detail = measure_levels(patches, count)
     live, each = detail > 0, levels.repeat(count)
-    weights, brightness = live.to(detail), each.brightness(x := each.normalise(patches))
+    # Texture hides noise, so a patch with more detail than is typical counts by the inverse of its variance.
+    weights, brightness = live / detail.clamp(min=1).square(), each.brightness(x := each.normalise(patches))
     features = estimator.encode(x, brightness)
     maps, summaries = estimator.decode(features, brightness, weights=weights if estimator.learned_pooling else None)
     log_sigma = _patch_level(x, maps).reshape(detail.shape)
     level = masked_quantile(log_sigma, live, _NOISIER)
     if not estimator.learned_pooling:
-        weights = weights * _vote(log_sigma, level)
+        weights = live * _vote(log_sigma, level)
     summary = patch_mean(summaries.flatten(1), weights).reshape(-1, *summaries.shape[1:])
     return Profile(levels, summary, level, masked_quantile(log_sigma.exp() / detail.clamp(min=1e-9), live, _NOISIER))
 
