@@ -7,7 +7,7 @@ from samples import Notes, folder, noisy, photo, pieces, psnr, same_weights
 
 import ttc_tools
 from ttc_tools import TtcError
-from ttc_tools.tasks.denoise.adaptation import sure
+from ttc_tools.tasks.denoise.training import checks
 from ttc_tools.training import ttc
 
 TINY = {"device": "cpu", "steps": 2, "iterations": 3, "batch_size": 2, "crop_size": 32}
@@ -55,7 +55,7 @@ def test_twelve_bit_grey_folders_train_and_keep_their_scale(tmp_path):
 
 
 def test_a_denoiser_that_does_harm_is_not_saved(folders, tmp_path, monkeypatch):
-    monkeypatch.setattr(sure, "denoise_patches", lambda stack, patches: patches * 0.3)
+    monkeypatch.setattr(checks, "denoise_patches", lambda stack, patches: patches * 0.3)
     with pytest.raises(TtcError, match=r"no bundle was written.*worse"):
         ttc_tools.train(
             target=folders.clean,
@@ -66,6 +66,8 @@ def test_a_denoiser_that_does_harm_is_not_saved(folders, tmp_path, monkeypatch):
             **TINY,
         )
     assert not (tmp_path / "b.safetensors").exists()
+    (rejected,) = tmp_path.glob("b.rejected-*.safetensors")
+    assert ttc_tools.load(rejected, "cpu").steps == TINY["steps"]
 
 
 def test_divergence_keeps_the_good_critics(folders, monkeypatch):

@@ -38,6 +38,7 @@ class Recipe:
         self.intensity = (0.0, 1.0)
         self.recommended_steps: int | None = None
         self.held_light = 0.0
+        self.reverted = False
         self.priming = self.base.manifest.priming if self.base else self.settings.method.priming
         self.load()
 
@@ -59,7 +60,7 @@ class Recipe:
     def revert(self, run: Run) -> None:
         """Make the run's result the bundle that it started from."""
         assert self.base is not None
-        self.architecture = self.base.manifest.architecture
+        self.architecture, self.reverted = self.base.manifest.architecture, True
         self.copy_base(run)
 
     def copy_base(self, run: Run) -> None:

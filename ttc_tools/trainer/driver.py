@@ -136,11 +136,15 @@ def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, e
             )
         _close(output, _to_model(recipe, run) if len(run.stack) else None)
         raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
+    trained = _to_model(recipe, run)
     try:
         recipe.review(run)
     except TtcError as error:
+        _set_aside(output, trained, run.observer)
         _close(output, None)
         raise TtcError(f"no bundle was written: {error}") from None
+    if recipe.reverted:
+        _set_aside(output, trained, run.observer)
     model = _to_model(recipe, run)
     _close(output, model)
     return model
@@ -197,6 +201,14 @@ def _to_model(recipe: Recipe, run: Run) -> Model:
     }
     tensors = {name: value.half().cpu().numpy() for name, value in run.stack.state_dict().items()}
     return Model(seal(msgspec.convert(fields, Manifest), tensors), tensors, run.device)
+
+
+def _set_aside(output: Output | None, model: Model, observer: Observer) -> None:
+    """Save weights that the review turned down, since it can be wrong and they may have taken hours."""
+    if output and rank() == 0:
+        path = output.bundle.with_name(f"{output.bundle.stem}.rejected-{model.manifest.sha256[:8]}.safetensors")
+        model.save(path)
+        observer.note(f"The weights that were turned down are in {path}.")
 
 
 def _close(output: Output | None, model: Model | None) -> None:

@@ -18,7 +18,8 @@ from ttc_tools.tasks.denoise.adaptation.noise_fit import fit_noise_model
 from ttc_tools.tasks.denoise.adaptation.noise_synthesis import add_fitted_noise
 from ttc_tools.tasks.denoise.adaptation.real_pairs import align_views
 from ttc_tools.tasks.denoise.adaptation.sure import errors_on_source
-from ttc_tools.tasks.denoise.training import review
+from ttc_tools.tasks.denoise.training import checks, review
+from ttc_tools.tasks.denoise.training.pairs import Pairs
 from ttc_tools.training import clock
 from ttc_tools.training.corpus import Corpus
 
@@ -178,9 +179,20 @@ def test_a_time_series_gives_pairs_where_it_is_still(denoiser):
 
 def test_a_target_that_teaches_nothing_is_caught(denoiser):
     flat, notes = folder(Path("flat"), (np.full((128, 128, 3), 40 * n + 30, np.uint8) for n in range(5))), Notes()
-    model = ttc_tools.train(target=flat, degrade="noise:25", observer=notes, **LONGER | {"learning_rate": 1.2e-2})
+    settings = LONGER | {"learning_rate": 1.2e-2, "output": "b.safetensors"}
+    model = ttc_tools.train(target=flat, degrade="noise:25", observer=notes, **settings)
     assert any("starting bundle is kept" in note for note in notes), notes
     assert same_weights(model, denoiser)
+    (rejected,) = Path().glob("b.rejected-*.safetensors")
+    assert any(rejected.name in note for note in notes)
+    assert not same_weights(ttc_tools.load(rejected, "cpu"), denoiser)
+
+
+def test_one_ruined_patch_does_not_outweigh_a_gain_on_forty():
+    clean = torch.zeros(41, 3, 8, 8)
+    before, after = clean + 0.02, clean + 0.015
+    after[0] = 0.5
+    assert checks.typical_error(None, Pairs(after, clean)) < checks.typical_error(None, Pairs(before, clean))
 
 
 @pytest.mark.parametrize("steps", [2, 5])

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from ttc_tools.errors import TtcError
 from ttc_tools.ops.filters import gaussian_blur
+from ttc_tools.tasks.denoise.patches import denoise_patches
+from ttc_tools.tasks.denoise.training.degradations import LEVEL
+from ttc_tools.tasks.denoise.training.pairs import Pairs
+from ttc_tools.transport.stack import Stack
 
 _MOST_CORRELATION = 0.35
 _SHOWN, _SHOWN_SIDE = 6, 96
@@ -31,6 +35,16 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.evidence}: {', '.join(f'{self.decibels(name):.2f} dB {name}' for name in self.errors)}."
+
+
+def typical_error(stack: Stack | None, pairs: Pairs) -> Tensor:
+    """Return the geometric mean of a stack's mean square errors on pairs with a clean side. None does nothing.
+
+    This ranks stacks as their mean PSNR does, so one bad patch cannot decide. Errors below half of an 8-bit level all
+    count alike.
+    """
+    errors = (denoise_patches(stack, pairs.x) - pairs.y).square().mean((1, 2, 3))
+    return (errors + (LEVEL / 2) ** 2).log().mean().exp()
 
 
 def check_keeps_detail(source: Tensor, kept: Tensor) -> None:

@@ -9,8 +9,9 @@ from ttc_tools.errors import TtcError
 from ttc_tools.tasks.denoise.adaptation.sure import errors_on_pairs, errors_on_source, has_flat_parts
 from ttc_tools.tasks.denoise.patches import denoise_patches
 from ttc_tools.tasks.denoise.training import data
-from ttc_tools.tasks.denoise.training.checks import Comparison, check_keeps_detail, comparison_sheet
+from ttc_tools.tasks.denoise.training.checks import Comparison, check_keeps_detail, comparison_sheet, typical_error
 from ttc_tools.tasks.denoise.training.pairs import Pairs, SourcePairs, SyntheticPairs, split_views
+from ttc_tools.tasks.denoise.training.selection import has_gained
 from ttc_tools.tasks.recipe import Recipe
 from ttc_tools.training.run import Run
 from ttc_tools.transport.stack import Stack
@@ -36,26 +37,30 @@ def _blend_weights(start: Stack, end: Stack) -> Stack:
     return blend
 
 
-def _compare_on_pairs(evidence: str, rivals: Rivals, pairs: Pairs, slack: float = 0) -> Comparison:
-    return Comparison(evidence, dict(zip(rivals, errors_on_pairs([*rivals.values()], pairs), strict=True)), slack)
+def _compare_on_truth(evidence: str, rivals: Rivals, pairs: Pairs, slack: float) -> Comparison:
+    return Comparison(evidence, {name: typical_error(stack, pairs).item() for name, stack in rivals.items()}, slack)
 
 
 def _compare(
-    recipe: Recipe, maker: SyntheticPairs | SourcePairs, rivals: Rivals, pixels: int
+    recipe: Recipe, maker: SyntheticPairs | SourcePairs, rivals: Rivals, pixels: int, validated: bool
 ) -> tuple[list[Comparison], Tensor]:
-    """Compare the rivals on the best evidence that the run has. Return the comparisons, and inputs to show."""
+    """Compare the rivals on the best evidence that the run has. Return the comparisons, and inputs to show.
+
+    A result that was `validated` has already won on far more held-out images than are looked at here.
+    """
     if isinstance(maker, SyntheticPairs):
         # The target's own kind of picture cannot show that the target teaches nothing.
         sides = maker.target.held_out, data.load_reference(recipe, maker.target.patches.shape[1]).patches
         own, others = (Pairs(*maker.degradation(_subsample(patches, pixels))) for patches in sides)
         comparisons = [
-            _compare_on_pairs("Held-out images", rivals, own),
-            _compare_on_pairs("Other photos", rivals, others, _SPECIALISING),
+            _compare_on_truth("Held-out images", rivals, own, _SPECIALISING * validated),
+            _compare_on_truth("Other photos", rivals, others, _SPECIALISING),
         ]
         return comparisons, own.x
     if maker.real:
         pairs = split_views(_subsample(maker.real.held_out, pixels))
-        return [_compare_on_pairs("Held-out pairs", rivals, pairs)], pairs.x
+        errors = errors_on_pairs([*rivals.values()], pairs)
+        return [Comparison("Held-out pairs", dict(zip(rivals, errors, strict=True)))], pairs.x
     source = _subsample(maker.source.patches, pixels)
     errors = errors_on_source([*rivals.values()], source)
     return [Comparison("Source images, estimated", dict(zip(rivals, errors, strict=True)))], source
@@ -75,11 +80,11 @@ def review_denoiser(
     elif recipe.architecture.estimator:
         rivals[_BUILT_IN] = guide()
     rivals[_RESULT] = result
-    # A run on noise:any has already chosen its weights, on far more pictures than are looked at here.
-    if recipe.base and result.step_sizes == recipe.base.stack.step_sizes and "candidates" not in run.found:
+    validated = has_gained(run)
+    if recipe.base and result.step_sizes == recipe.base.stack.step_sizes and not validated:
         rivals[_BLEND] = _blend_weights(recipe.base.stack, result)
     estimated = isinstance(maker, SourcePairs) and not maker.real
-    comparisons, inputs = _compare(recipe, maker, rivals, pixels)
+    comparisons, inputs = _compare(recipe, maker, rivals, pixels, validated)
     if blend := rivals.pop(_BLEND, None):
         # An estimate from the source alone is rough, so it must be well in favour of the bolder one.
         bold = comparisons[0].decibels(_RESULT) > comparisons[0].decibels(_BLEND) + _DOUBT * estimated

@@ -7,8 +7,7 @@ import statistics
 import torch
 from torch import Tensor
 
-from ttc_tools.tasks.denoise.patches import denoise_patches
-from ttc_tools.tasks.denoise.training.degradations import LEVEL
+from ttc_tools.tasks.denoise.training.checks import typical_error
 from ttc_tools.tasks.denoise.training.pairs import Pairs
 from ttc_tools.training.ranks import average
 from ttc_tools.training.run import Run
@@ -23,9 +22,13 @@ _WORST_WEIGHT = 0.5
 
 
 def _decibels(stack: Stack | None, pairs: Pairs) -> float:
-    """Return the mean PSNR over all ranks, but for a constant. Errors below half of an 8-bit level all count alike."""
-    errors = (denoise_patches(stack, pairs.x) - pairs.y).square().mean((1, 2, 3))
-    return -10 * average((errors + (LEVEL / 2) ** 2).log10().mean()).item()
+    """Return the mean PSNR over all ranks, but for a constant."""
+    return -10 * average(typical_error(stack, pairs).log10()).item()
+
+
+def has_gained(run: Run) -> bool:
+    """Return whether a `Selection` chose the run's weights, and found them better than those it started from."""
+    return bool(run.found.get("best score", 0) > 0)
 
 
 class Selection:
