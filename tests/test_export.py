@@ -35,7 +35,8 @@ def test_the_denoiser_runs_at_any_size_with_its_estimator(ttc, denoiser):
 
 def test_a_style_takes_its_seeded_noise(ttc):
     manifest, tensors = read_bundle(built_in()["monet"])
-    write_bundle(Path("held"), replace(manifest, held_light=0.5), tensors)
+    tensors |= {"final_palette.table": tensors["palette.table"]}
+    write_bundle(Path("held"), replace(manifest, held_light=0.5, final_palette=True), tensors)
     assert ttc("export", "held", "m.onnx", "--steps", 2).code == 0
     model, session = ttc_tools.load("held", "cpu"), onnxruntime.InferenceSession("m.onnx")
     for height, width in ((64, 96), (37, 51), (2, 1)):

@@ -57,8 +57,9 @@ def test_a_kept_denoiser_that_pools_its_patches_still_gives_its_output():
     np.testing.assert_allclose(model.apply(expected["input"]), expected["denoise"], atol=1e-4)
 
 
-def test_a_kept_style_with_a_palette_and_a_recommended_step_still_gives_its_output():
-    kept = KEPT.with_name("version2")
+@pytest.mark.parametrize("version", ["version2", "version3"])
+def test_a_kept_style_with_palettes_and_a_recommended_step_still_gives_its_output(version):
+    kept = KEPT.with_name(version)
     result = ttc_tools.load(kept / "palette.safetensors", "cpu").apply(np.load(kept / "expected.npz")["input"])
     np.testing.assert_allclose(result, np.load(kept / "expected-palette.npz")["result"], atol=1e-4)
 

@@ -12,6 +12,7 @@ BANDS = 6  # frequency bands in a description of noise
 SLOTS = 8  # in the noise estimator
 LATENTS = 64
 PALETTE_SIDE = 17
+PALETTES = ("palette", "final_palette")  # Each is the name of a flag in the manifest, and of its table.
 
 Shapes = dict[str, tuple[int, ...]]
 PALETTE_SHAPES: Shapes = {"table": (3, *[PALETTE_SIDE] * 3)}
@@ -210,6 +211,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     priming: Annotated[tuple[Amount, ...], Meta(max_length=6)] = ()  # noise before a translation, by octave
     generator: bool = False  # samples start from an untrained generator, not from normal noise
     palette: bool = False  # a table of colours is applied before a translation
+    final_palette: bool = False  # and another after it
     held_light: Annotated[float, Meta(ge=0, le=1)] = 0  # the share of a photo's broad brightness that is given back
     recommended_steps: Annotated[int, Meta(ge=1)] | None = None  # the default, if not all of them
     settings: dict[str, Any] = {}
@@ -218,7 +220,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if len(self.w1) != self.steps or len(self.held_out_w1) not in (0, self.steps):
             raise ValueError("it needs one W₁ for each step")
-        if (self.recommended_steps or 0) > self.steps or (self.palette and self.architecture.channels != 3):
+        if (self.recommended_steps or 0) > self.steps or (self.palettes and self.architecture.channels != 3):
             raise ValueError("it is inconsistent")
         if not self.intensity[0] < self.intensity[1]:
             raise ValueError("its intensity range is empty")
@@ -228,13 +230,17 @@ class Manifest(Record, frozen=True, kw_only=True):
         """This is the number of critics."""
         return len(self.step_sizes)
 
+    @property
+    def palettes(self) -> list[str]:
+        """These are the names of the tables of colours that the bundle has."""
+        return [name for name in PALETTES if getattr(self, name)]
+
     def shapes(self) -> Shapes:
         """Return the name and shape of every tensor in the file."""
         parts = dict.fromkeys((f"critics.{step}" for step in range(self.steps)), self.architecture.critic_shapes())
         if self.architecture.estimator:
             parts["estimator"] = self.architecture.estimator_shapes()
-        if self.palette:
-            parts["palette"] = PALETTE_SHAPES
+        parts |= dict.fromkeys(self.palettes, PALETTE_SHAPES)
         if self.generator:
             parts["generator"] = self.architecture.generator_shapes()
         return {f"{part}.{name}": shape for part, shapes in parts.items() for name, shape in shapes.items()}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ttc_tools.bundles.file import Tensors, read_bundle, seal
-from ttc_tools.bundles.manifest import Manifest
+from ttc_tools.bundles.manifest import PALETTES, Manifest
 from ttc_tools.bundles.names import built_in
 from ttc_tools.bundles.steps import with_steps
 from ttc_tools.errors import TtcError
@@ -104,6 +104,7 @@ def train_bundle(
             history: dict[str, Any] = {name: [*getattr(manifest, name)] for name in _HISTORY}
             position = Position(record, minibatches=manifest.settings.get("minibatches", 0), **history)
             saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
+            saved.pop("stack.final_palette.table", None)  # It is fitted to the last step, which is yet to come.
         reseed(device, recipe.settings.seed, "helpers")
         stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
         return _complete(recipe, Run(stack, recipe.settings, position, saved, observer), output, started, extends)
@@ -192,8 +193,7 @@ def _to_model(recipe: Recipe, run: Run) -> Model:
         "architecture": recipe.architecture,
         "intensity": recipe.intensity,
         "priming": recipe.priming,
-        "generator": run.stack.helper("generator") is not None,
-        "palette": run.stack.helper("palette") is not None,
+        **{name: run.stack.helper(name) is not None for name in ("generator", *PALETTES)},
         "held_light": recipe.held_light,
         "recommended_steps": recipe.recommended_steps,
         "settings": position.settings | {"minibatches": position.minibatches},

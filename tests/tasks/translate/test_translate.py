@@ -39,6 +39,11 @@ def blue(tmp_path_factory):
     return ttc_tools.train(target=path, steps=2, iterations=25, batch_size=4, crop_size=32, device="cpu")
 
 
+def without_final_palette(model, **changes):
+    tensors = {name: tensor for name, tensor in model._tensors.items() if name != "final_palette.table"}
+    return Model(replace(model.manifest, final_palette=False, **changes), tensors, "cpu")
+
+
 def test_one_picture_gives_its_colours_and_the_direction_of_its_strokes(blue):
     assert 1 <= blue.manifest.recommended_steps <= 2
     for colour in (0, 128, 255, (224, 172, 140)):
@@ -52,8 +57,33 @@ def test_one_picture_leaves_the_photo_some_of_its_light_and_shade(blue):
     def contrast(model):
         return model.apply(np.ones((48, 48, 3))).mean() - model.apply(np.zeros((48, 48, 3))).mean()
 
-    unheld = Model(replace(blue.manifest, held_light=0), blue._tensors, "cpu")
-    assert contrast(blue) == pytest.approx(0.65 + 0.35 * contrast(unheld), abs=0.02)
+    held, unheld = without_final_palette(blue), without_final_palette(blue, held_light=0)
+    assert contrast(held) == pytest.approx(0.65 + 0.35 * contrast(unheld), abs=0.02)
+    assert contrast(blue) > contrast(unheld)
+
+
+def test_one_picture_leaves_few_hues_that_it_does_not_have(blue):
+    def stray(model):
+        result, paint = model.apply(CAT).reshape(-1, 3).astype(float), np.array([60, 110, 190])
+        return np.linalg.norm(np.cross(result, paint / np.linalg.norm(paint)), axis=1).mean()
+
+    assert stray(blue) < 0.5 * stray(without_final_palette(blue))
+
+
+def test_a_painting_of_one_tone_does_not_hide_the_subject():
+    palette, greys = Palette(), torch.linspace(-1, 1, 256).expand(1, 3, 4, 256)
+    palette.fit_final(greys, torch.full_like(greys, 0.8))
+    assert palette(greys).mean() > 0.5
+    assert palette(greys).std() > 0.25 * greys.std()
+
+
+@pytest.mark.parametrize("change", [{"resume": True, "steps": 2}, {"from_bundle": "first", "overwrite": True}])
+def test_training_goes_on_from_a_style_with_a_final_palette(change):
+    Image.fromarray(blue_canvas()).save("blue.png")
+    brief = {"target": "blue.png", "steps": 1, "iterations": 2, "batch_size": 2, "crop_size": 32, "device": "cpu"}
+    ttc_tools.train(output="first", **brief)
+    ttc_tools.train(output="first", **brief | change)
+    assert ttc_tools.load("first", "cpu").manifest.palettes == ["palette", "final_palette"]
 
 
 def test_the_photos_colours_can_be_kept(blue):

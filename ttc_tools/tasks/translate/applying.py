@@ -83,8 +83,8 @@ class Applier(applying.Applier):
         return super().suits(manifest) and not manifest.architecture.estimator
 
     def helpers(self) -> dict[str, nn.Module]:
-        """Return the bundle's palette, if it has one."""
-        return {"palette": Palette()} if self.manifest.palette else {}
+        """Return the bundle's palettes, if it has any."""
+        return {name: Palette() for name in self.manifest.palettes}
 
     @property
     def allows_low_precision(self) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ttc_tools.ops.filters import pad_reflect
 from ttc_tools.ops.pixels import Scale
-from ttc_tools.tasks.translate.painting import MARGIN, apply_palette, restore_light
+from ttc_tools.tasks.translate.painting import MARGIN, apply_final_palette, apply_palette, restore_light
 from ttc_tools.transport.stack import Stack
 
 
@@ -29,4 +29,4 @@ class Graph(nn.Module):
         canvas = pad_reflect(apply_palette(self.stack, photo), *[MARGIN] * 4)
         *_, painting = canvas, *islice(self.stack.path(canvas + noise), self._steps)
         painting = restore_light(photo, painting[..., MARGIN:-MARGIN, MARGIN:-MARGIN], self._held_light)
-        return painting * self._scale.radius + self._scale.centre
+        return apply_final_palette(self.stack, painting) * self._scale.radius + self._scale.centre

@@ -31,6 +31,12 @@ def restore_light(photos: Tensor, paintings: Tensor, share: float) -> Tensor:
     return paintings + share * gaussian_blur((photos - paintings).mean(1, keepdim=True), _STROKE)
 
 
+def apply_final_palette(stack: Stack, paintings: Tensor) -> Tensor:
+    """Bring NCHW paintings back to the style's own colours, if the stack has a table for that."""
+    palette = stack.helper("final_palette")
+    return paintings if palette is None else palette(paintings.clamp(-1, 1))
+
+
 def _strokes_alone(change: Tensor) -> Tensor:
     """Return a change without its broad shifts of colour, and with little colour in what is left."""
     change = change - gaussian_blur(change, _BROAD)
@@ -66,4 +72,5 @@ class Painter:
             if step in stops:
                 change = self._steadier.steady(step, (x - canvas)[inner])
                 painting = ground + (_strokes_alone(change) if self.options.keep_colours else change)
-                yield restore_light(photo, painting, self.held_light)
+                painting = restore_light(photo, painting, self.held_light)
+                yield painting if self.options.keep_colours else apply_final_palette(self.stack, painting)

@@ -11,15 +11,28 @@ _BLUR = 0.05  # Sinkhorn's ε. It keeps the table smooth, so that a gradient of 
 _LUMA = 1.5  # times as costly to change as colour
 _INSISTENCE = 0.97  # below 1, a colour that is rare in the target is not forced on much of the source
 _MOST_COLOURS = 1500
+_KEPT_LIGHT = 0.3  # A final table leaves this share of the brightness alone, or a painting of one tone would hide all.
 
 
-def _histogram(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the share of the pixels that fall in each cell of the table, and their mean colour."""
-    colours = F.avg_pool2d(patches[:: len(patches) // 512 + 1], 4).movedim(1, -1).flatten(0, 2).clamp(-1, 1).cpu()
+def _nodes() -> Tensor:
+    """Return the RGB colour at each node of a table, as rows."""
+    return torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
+
+
+def _histogram(patches: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Return the share of the squares of this `side` whose colour is in each cell of the table, and their mean."""
+    colours = F.avg_pool2d(patches[:: len(patches) // 512 + 1], side, 4).movedim(1, -1).flatten(0, 2).clamp(-1, 1).cpu()
     cells = ((colours + 1) / 2 * (PALETTE_SIDE - 1)).round().long() @ PALETTE_SIDE ** torch.arange(3)
     counts = torch.bincount(cells, minlength=PALETTE_SIDE**3)
     sums = torch.zeros(PALETTE_SIDE**3, 3).index_add_(0, cells, colours)
     return counts / len(colours), sums / counts.clamp(min=1)[:, None]
+
+
+def _marginals(source: Tensor, target: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the source's shares at the table's nodes, and the shares and values of the target's commonest colours."""
+    shares, colours = _histogram(target, side)
+    shares, used = shares.topk(min(int((shares > 0).sum()), _MOST_COLOURS))
+    return _histogram(source, side)[0], shares, colours[used]
 
 
 def _transport_table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistence: float) -> Tensor:
@@ -27,9 +40,9 @@ def _transport_table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float,
 
     `ours` are the source's shares at the nodes, and `theirs` the target's at `colours`.
     """
-    nodes = torch.cartesian_prod(*[torch.linspace(-1, 1, PALETTE_SIDE)] * 3).flip(1)
     measure = colour_basis(3).T * torch.tensor([_LUMA, 1, 1])
-    affinity = (torch.cdist(nodes @ measure, colours @ measure).double().square() / -blur).exp()
+    # Scaling each row changes no plan, and keeps a node that is far from every colour from underflowing.
+    affinity = (torch.cdist(_nodes() @ measure, colours @ measure).double().square() / -blur).softmax(1)
     ours, theirs, demand = ours.double(), theirs.double(), theirs.double()
     for _ in range(150):
         demand = theirs * (affinity.T @ (ours / (affinity @ demand)) + 1e-300) ** -insistence
@@ -50,12 +63,23 @@ class Palette(nn.Module):
 
         A `gentle` table takes the target's tones but its rare hues too: skin and red are rare among landscapes.
         """
-        ours, (theirs, colours) = _histogram(source)[0], _histogram(target)
-        theirs, used = theirs.topk(min(int((theirs > 0).sum()), _MOST_COLOURS))
-        table = _transport_table(ours, theirs, colours[used], _BLUR, _INSISTENCE)
+        ours, theirs, colours = _marginals(source, target, side=4)  # Finer colour is left to the critics.
+        table = _transport_table(ours, theirs, colours, _BLUR, _INSISTENCE)
         if gentle:
-            near = _transport_table(ours, F.normalize(theirs**0.3, 1, 0), colours[used], _BLUR / 3, _INSISTENCE - 0.2)
+            near = _transport_table(ours, F.normalize(theirs**0.3, 1, 0), colours, _BLUR / 3, _INSISTENCE - 0.2)
             table = (near + (table - near).mean(1, keepdim=True)).lerp(table, 0.25)
+        self._store(table)
+
+    @torch.no_grad()
+    def fit_final(self, results: Tensor, target: Tensor) -> None:
+        """Fit the table that moves a style's `results` onto the `target`'s colours, pixel by pixel.
+
+        It is sharper than the one from `fit`, which would flatten the strokes.
+        """
+        table = _transport_table(*_marginals(results, target, side=1), _BLUR / 3, 1 - (1 - _INSISTENCE) / 3)
+        self._store(table + _KEPT_LIGHT * (_nodes() - table).mean(1, keepdim=True))
+
+    def _store(self, table: Tensor) -> None:
         self.table.copy_(table.T.reshape(self.table.shape).half())  # as the bundle will hold it
 
     def forward(self, x: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -18,13 +19,13 @@ from ttc_tools.tasks.recipe import bank_layer, paper_critic
 from ttc_tools.tasks.stalling import note_stall
 from ttc_tools.tasks.translate.discriminator import RESNET
 from ttc_tools.tasks.translate.distance import best_steps, sliced_distance
-from ttc_tools.tasks.translate.painting import apply_palette
+from ttc_tools.tasks.translate.painting import apply_palette, restore_light
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.tasks.translate.refining import Refine
 from ttc_tools.tasks.translate.widening import augment_colours
 from ttc_tools.training.corpus import REFERENCE, Corpus, load_corpus
 from ttc_tools.training.fitting import Distributions, critic_stages
-from ttc_tools.training.pools import Samples, random_patches, reseed
+from ttc_tools.training.pools import Samples, random_crops, random_patches, reseed
 from ttc_tools.training.ranks import broadcast
 from ttc_tools.training.run import Run
 from ttc_tools.training.stages import Stage
@@ -32,6 +33,7 @@ from ttc_tools.transport.stack import Stack
 
 _STYLE_SIDE = 256  # styles are learned with images this high
 _REVIEWED = 16  # patches
+_SAMPLED = 96  # So many crops are painted, to find the colours that a style gives.
 _WIDENED = 0.15  # of a source's patches
 _HELD_LIGHT = 0.65  # a few paintings have few tones, and would dissolve the subject in them
 _TRANSPORTED = 0.2  # This share of the time goes to the paper's steps, if refinement follows.
@@ -119,10 +121,17 @@ class Recipe(recipe.Recipe):
     def _start(self, stack: Stack, photos: Tensor) -> Tensor:
         return apply_palette(stack, photos) + priming_noise(photos, self.priming)
 
+    def copy_base(self, run: Run) -> None:
+        """Give the run's stack the starting bundle's weights, with its final palette or its lack of one."""
+        assert self.base is not None
+        run.stack.add_module("final_palette", copy.deepcopy(self.base.stack.helper("final_palette")))
+        super().copy_base(run)
+
     def _take_critics(self, run: Run) -> None:
         """Give the run the starting bundle's critics. It keeps the palette that was fitted to the new paintings."""
         palette = copy.deepcopy(run.stack.helper("palette"))
         self.copy_base(run)
+        run.stack.add_module("final_palette", None)
         if palette:
             run.stack.add_module("palette", palette)
 
@@ -156,7 +165,7 @@ class Recipe(recipe.Recipe):
 
     @torch.no_grad()
     def review(self, run: Run) -> None:
-        """Choose the default number of steps, and keep the starting bundle if it was better."""
+        """Choose the default number of steps and any final palette, and keep the starting bundle if it was better."""
         if self.settings.plain:
             note_stall(run)
             return
@@ -168,6 +177,8 @@ class Recipe(recipe.Recipe):
         path = list(run.stack.path(self._start(run.stack, photos)))
         refined = self._resnet is not None  # Then the steps were trained as a whole.
         self.recommended_steps = len(path) if refined else best_steps(photos, path, run.position.held_out_w1)
+        if self.held_light:
+            self._add_final_palette(run.stack)
         if self.base:
             steps = self.base.manifest.recommended_steps or len(self.base.stack)
             before = list(self.base.stack.path(self._start(self.base.stack, photos)))[steps - 1]
@@ -180,6 +191,13 @@ class Recipe(recipe.Recipe):
             self.note(
                 f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps."
             )
+
+    def _add_final_palette(self, stack: Stack) -> None:
+        """Fit a table that takes out what the paintings lack: fringes from the critics, and mud from the held light."""
+        photos, palette = random_crops({"x": self.source.patches}, _SAMPLED, self.crop)["x"], Palette()
+        *_, results = islice(stack.path(self._start(stack, photos)), self.recommended_steps)
+        palette.fit_final(restore_light(photos, results, self.held_light), self.target.patches)
+        stack.add_module("final_palette", palette.to(self.device))
 
     def _improves(self, run: Run, rows: dict[str, Tensor], target: Tensor) -> bool:
         """Return whether the last of the rows is nearer the target than the one before it, and show them all."""
