@@ -11,6 +11,7 @@ import numpy as np
 import runs
 from PIL import Image
 from scoring import arguments, images, psnr, with_noise
+from skimage.color import rgb2lab
 from skimage.metrics import structural_similarity
 
 import ttc_tools
@@ -61,23 +62,33 @@ def vangogh(name):
     return evaluate_folders(model, data / "photos/test", data / "vangogh").rows
 
 
-def painting(name):
-    """Through the command, with an empty cache: its seconds, and grey SSIM at a quarter of the size."""
-    os.environ["XDG_CACHE_HOME"], start = str(options.work / name), time.monotonic()
-    style, photos = data / "vangogh/00430.jpg", images(data / "photos/test", 3)
+PAINTINGS = ("vangogh/00430", "vangogh/00161", "monet/049e293b93", "monet/b5c2fe7c4c", "ukiyoe/03_kanagawa")
+
+
+def tones(pictures):
+    """The mean lightness and chroma, in CIELAB."""
+    light, *colour = np.concatenate([rgb2lab(each).reshape(-1, 3) for each in pictures]).T
+    return round(light.mean()), round(np.hypot(*colour).mean())
+
+
+def painting(name, style):
+    """Through the command, with an empty cache: its seconds, grey SSIM at a quarter of the size, and tones."""
+    os.environ["XDG_CACHE_HOME"], photos = str(options.work / name), images(data / "photos/test", 3)
     Image.fromarray(photos[0]).save(photo := options.work / "photo.png")
+    start = time.monotonic()
     subprocess.run([sys.executable, "-m", "ttc_tools", "translate", photo, "--style", style, "--overwrite"], check=True)
-    seconds, model = time.monotonic() - start, ttc_tools.style(style)
+    seconds, results = time.monotonic() - start, [*map(ttc_tools.style(style).apply, photos)]
 
     def reduced(image):
         return np.asarray(Image.fromarray(image).convert("L").reduce(4))
 
-    scores = [structural_similarity(reduced(x), reduced(model.apply(x))) for x in photos]
-    return {"seconds": round(seconds), "steps": model.count_steps(None), "SSIM": np.mean(scores), "worst": min(scores)}
+    scores = [structural_similarity(reduced(x), reduced(y)) for x, y in zip(photos, results, strict=True)]
+    both = {"painting": tones([Image.open(style)]), "results": tones(results)}
+    return {"seconds": round(seconds), "SSIM": np.mean(scores), "worst": min(scores), **both}
 
 
 CASES = {
-    "painting": painting,
+    "painting": lambda name: {each: painting(name, data / f"{each}.jpg") for each in PAINTINGS},
     "plain": plain,
     "baseline": baseline,
     "vangogh": vangogh,

@@ -10,7 +10,8 @@ from scipy import ndimage
 
 import ttc_tools
 from ttc_tools import TtcError
-from ttc_tools.tasks.translate import refining
+from ttc_tools.ops.spectra import colour_basis
+from ttc_tools.tasks.translate import discriminator, refining
 from ttc_tools.tasks.translate.distance import grey_ssim
 from ttc_tools.training import clock
 
@@ -37,6 +38,15 @@ def test_refinement_teaches_the_paintings_texture(folders, paintings, resnet):
     assert texture(rough) > 1.5 * texture(soft)
     assert rough.manifest.phases == ("transport", "refine")
     assert {name.split(".")[0] for name in rough._tensors} == {"critics", "palette"}
+
+
+def test_a_faint_weave_stands_out_in_the_spectra_that_the_discriminator_sees():
+    grain, at = 0.03 * torch.randn(1, 3, 96, 96, generator=torch.Generator().manual_seed(0)), torch.arange(96)
+    woven = grain + 0.02 * torch.cos(2 * torch.pi * (at + at[:, None]) / 8)
+    before, after = (discriminator._log_spectra(x, colour_basis(3)) for x in (grain, woven))
+    rise = (after - before).mean((0, 2, 3))
+    assert rise.max() > 3
+    assert rise.abs().median() < 0.01
 
 
 def test_the_photo_is_held_as_closely_as_the_constraint_says(folders, paintings, resnet, monkeypatch):

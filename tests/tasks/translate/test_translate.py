@@ -141,8 +141,9 @@ def test_the_paint_follows_a_pan(pace, monet):
 
 def test_nothing_is_carried_across_a_cut(monet):
     dark, light = CAT // 4, photo("rocket")[:192, :256] // 4 + 190
-    after = monet.apply(np.stack([dark, light]), 6, axes="TYXS")[1].astype(float)
-    assert np.abs(ndimage.gaussian_filter(after - monet.apply(light, 6), (4, 4, 0))).mean() < 3
+    after, after_another = (monet.apply(np.stack([x, light]), 6, axes="TYXS")[1] for x in (dark, dark[::-1] // 2))
+    assert np.array_equal(after, after_another)
+    assert np.abs((after.astype(float) - monet.apply(light, 6)).mean((0, 1))).max() < 0.5
 
 
 def test_a_style_is_learned_once_for_the_same_picture_under_any_name(ttc, refused, monkeypatch):
