@@ -54,6 +54,9 @@ class Recipe:
         """Return all the stages of a run in order, whether it is new or resumed."""
         raise NotImplementedError
 
+    def finish(self, run: Run) -> None:
+        """Add to the bundle whatever depends on the trained stack as a whole."""
+
     def review(self, run: Run) -> None:
         """Tell the user how the finished run went. Raises TtcError if its stack should not be kept."""
 
@@ -68,7 +71,7 @@ class Recipe:
         assert self.base is not None
         stack, manifest, position = self.base.stack, self.base.manifest, run.position
         run.stack.critics = copy.deepcopy(stack.critics).requires_grad_()
-        run.stack.load_state_dict(stack.state_dict())
+        run.stack.load_from(stack.state_dict())
         position.step_sizes[:], position.w1 = stack.step_sizes, [*manifest.w1]
         position.held_out_w1, position.phases = [*manifest.held_out_w1], [*manifest.phases]
 

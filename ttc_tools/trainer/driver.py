@@ -104,7 +104,6 @@ def train_bundle(
             history: dict[str, Any] = {name: [*getattr(manifest, name)] for name in _HISTORY}
             position = Position(record, minibatches=manifest.settings.get("minibatches", 0), **history)
             saved = {f"stack.{name}": torch.tensor(tensor) for name, tensor in tensors.items()}
-            saved.pop("stack.final_palette.table", None)  # It is fitted to the last step, which is yet to come.
         reseed(device, recipe.settings.seed, "helpers")
         stack = Stack(recipe.architecture, position.step_sizes, recipe.helpers()).to(device)
         return _complete(recipe, Run(stack, recipe.settings, position, saved, observer), output, started, extends)
@@ -137,6 +136,7 @@ def _complete(recipe: Recipe, run: Run, output: Output | None, started: float, e
             )
         _close(output, _to_model(recipe, run) if len(run.stack) else None)
         raise TtcError(f"training diverged at {error}; {kept}. Try a lower --learning-rate") from None
+    recipe.finish(run)
     trained = _to_model(recipe, run)
     try:
         recipe.review(run)

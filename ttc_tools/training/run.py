@@ -52,9 +52,9 @@ class Run:
         self.critic = new_critic(stack.architecture)  # the one that is being fitted
         self.critic.initialise()
         self.critic.to(self.device)
-        for name, network in (("stack", self.stack), ("critic", self.critic)):
+        for name, load in (("stack", self.stack.load_from), ("critic", self.critic.load_state_dict)):
             if state := _part(saved, name):
-                network.load_state_dict(state)
+                load(state)
         self.found = {name: value.to(self.device) for name, value in _part(saved, "found").items()}  # by stages
         self._saved_learner = _part(saved, "learner")
 

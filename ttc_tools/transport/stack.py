@@ -1,6 +1,6 @@
 """A trained model's arithmetic: critics, step sizes, and the step x ← x − η∇u(x)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import torch
@@ -61,6 +61,10 @@ class Stack(nn.Module):
     def helper(self, name: str) -> Any:
         """Return the helper network of this name, or None if the stack has none."""
         return self._modules.get(name)
+
+    def load_from(self, state: Mapping[str, Tensor]) -> None:
+        """Load every weight of this stack from `state`, which may hold other helpers' weights too."""
+        self.load_state_dict({name: state[name] for name in self.state_dict()})
 
     def append(self, critic: Critic, step_size: float) -> None:
         """Add a step at the end."""

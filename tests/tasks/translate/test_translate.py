@@ -70,6 +70,28 @@ def test_one_picture_leaves_few_hues_that_it_does_not_have(blue):
     assert stray(blue) < 0.5 * stray(without_final_palette(blue))
 
 
+@pytest.mark.parametrize("ground", [(240, 200, 120), (70, 40, 110)])
+def test_ordinary_photos_come_out_as_light_and_as_vivid_as_the_whole_painting(ground):
+    canvas = np.kron(np.ones((2, 2, 1)), blue_canvas()).astype(np.uint8)
+    canvas[:50] = canvas[-50:] = ground  # Few crops reach these.
+    Image.fromarray(canvas).save("painting.png")
+    model = ttc_tools.train(target="painting.png", steps=1, iterations=2, batch_size=2, crop_size=32, device="cpu")
+    results = np.stack([model.apply(piece) for piece in pieces(30)])
+    assert results.mean() == pytest.approx(canvas.mean(), abs=8)
+    assert results.std(3).mean() > 0.9 * canvas.std(2).mean()
+
+
+def test_a_style_that_is_turned_down_is_saved_whole_and_the_starting_one_is_kept_whole(blue, monkeypatch):
+    monkeypatch.setattr("ttc_tools.tasks.translate.recipe.Recipe._improves", lambda *_: False)
+    Image.fromarray(blue_canvas()[..., ::-1]).save("orange.png")
+    blue.save("blue")
+    brief = {"iterations": 2, "batch_size": 2, "crop_size": 32, "device": "cpu"}
+    kept = ttc_tools.train(target="orange.png", from_bundle="blue", output="new", **brief)
+    assert np.array_equal(kept.apply(CAT), blue.apply(CAT))
+    (rejected,) = Path().glob("new.rejected-*")
+    assert ttc_tools.load(rejected, "cpu").manifest.palettes == ["palette", "final_palette"]
+
+
 def test_a_painting_of_one_tone_does_not_hide_the_subject():
     palette, greys = Palette(), torch.linspace(-1, 1, 256).expand(1, 3, 4, 256)
     palette.fit_final(greys, torch.full_like(greys, 0.8))

@@ -11,6 +11,7 @@ _BLUR = 0.05  # Sinkhorn's ε. It keeps the table smooth, so that a gradient of 
 _LUMA = 1.5  # times as costly to change as colour
 _INSISTENCE = 0.97  # below 1, a colour that is rare in the target is not forced on much of the source
 _MOST_COLOURS = 1500
+_MOST_GAIN = 1.3  # A final table's colours are made at most so many times as vivid.
 _KEPT_LIGHT = 0.3  # A final table leaves this share of the brightness alone, or a painting of one tone would hide all.
 
 
@@ -33,6 +34,12 @@ def _marginals(source: Tensor, target: Tensor, side: int) -> tuple[Tensor, Tenso
     shares, colours = _histogram(target, side)
     shares, used = shares.topk(min(int((shares > 0).sum()), _MOST_COLOURS))
     return _histogram(source, side)[0], shares, colours[used]
+
+
+def _tones(images: Tensor) -> Tensor:
+    """Return the mean brightness of NCHW images, and their mean distance from grey."""
+    pixels = images[..., ::3, ::3].clamp(-1, 1).cpu()
+    return torch.stack([pixels.mean(), pixels.std(1).mean()])
 
 
 def _transport_table(ours: Tensor, theirs: Tensor, colours: Tensor, blur: float, insistence: float) -> Tensor:
@@ -77,7 +84,11 @@ class Palette(nn.Module):
         It is sharper than the one from `fit`, which would flatten the strokes.
         """
         table = _transport_table(*_marginals(results, target, side=1), _BLUR / 3, 1 - (1 - _INSISTENCE) / 3)
-        self._store(table + _KEPT_LIGHT * (_nodes() - table).mean(1, keepdim=True))
+        self._store(table := table + _KEPT_LIGHT * (_nodes() - table).mean(1, keepdim=True))
+        # That light, and the mixing of colours in the table, leave the results darker and greyer on average.
+        (light, vividness), (wanted_light, wanted_vividness) = _tones(self(results.cpu().clamp(-1, 1))), _tones(target)
+        grey, gain = table.mean(1, keepdim=True), (wanted_vividness / (vividness + 1e-6)).clamp(1, _MOST_GAIN)
+        self._store(grey + wanted_light - light + gain * (table - grey))
 
     def _store(self, table: Tensor) -> None:
         self.table.copy_(table.T.reshape(self.table.shape).half())  # as the bundle will hold it

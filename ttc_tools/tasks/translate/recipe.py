@@ -14,12 +14,14 @@ from ttc_tools.bundles.manifest import Architecture, Layer
 from ttc_tools.errors import TtcError
 from ttc_tools.images.folders import images_at
 from ttc_tools.ops.filters import priming_noise
+from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks import recipe
+from ttc_tools.tasks.applying import Applier
 from ttc_tools.tasks.recipe import bank_layer, paper_critic
 from ttc_tools.tasks.stalling import note_stall
 from ttc_tools.tasks.translate.discriminator import RESNET
 from ttc_tools.tasks.translate.distance import best_steps, sliced_distance
-from ttc_tools.tasks.translate.painting import apply_palette, restore_light
+from ttc_tools.tasks.translate.painting import apply_final_palette, apply_palette, restore_light
 from ttc_tools.tasks.translate.palette import Palette
 from ttc_tools.tasks.translate.refining import Refine
 from ttc_tools.tasks.translate.widening import augment_colours
@@ -34,6 +36,7 @@ from ttc_tools.transport.stack import Stack
 _STYLE_SIDE = 256  # styles are learned with images this high
 _REVIEWED = 16  # patches
 _SAMPLED = 96  # So many crops are painted, to find the colours that a style gives.
+_EXPOSURES = (0.6, 1.0)  # They are dimmed so, since many photos are darker than the reference pictures.
 _WIDENED = 0.15  # of a source's patches
 _HELD_LIGHT = 0.65  # a few paintings have few tones, and would dissolve the subject in them
 _TRANSPORTED = 0.2  # This share of the time goes to the paper's steps, if refinement follows.
@@ -57,14 +60,15 @@ def _architecture(name: str, channels: int, crop: tuple[int, int]) -> Architectu
 class Recipe(recipe.Recipe):
     """Trains a style."""
 
-    def _images(self, path: Path, whole: bool = False) -> Corpus:
+    def _images(self, path: Path, whole: bool = False, quiet: bool = False) -> Corpus:
         """Load a folder at the scale of styles or, if `whole`, with each image reduced to one patch."""
         settings = self.settings
         side = settings.patch_size if whole else max(_STYLE_SIDE, settings.patch_size)
         # Rescaling softens the texture that is to be learned, so it is only for folders that would be learned by heart.
         few = settings.method.varies_scale and len(images_at(path)) < _MANY
         cutting = self.patch_sampling(side, (0.85, 1, 1, 1.2) if few else (1,))
-        return load_corpus(path, replace(cutting, repeats=12 if few else 4), settings.seed, self.note)
+        note = (lambda _: None) if quiet else self.note
+        return load_corpus(path, replace(cutting, repeats=12 if few else 4), settings.seed, note)
 
     def _prepare_refinement(self, paintings: int) -> Path | None:
         """Return the ResNet's weights if the style is to be refined. If it cannot be, say why and leave that out."""
@@ -121,17 +125,10 @@ class Recipe(recipe.Recipe):
     def _start(self, stack: Stack, photos: Tensor) -> Tensor:
         return apply_palette(stack, photos) + priming_noise(photos, self.priming)
 
-    def copy_base(self, run: Run) -> None:
-        """Give the run's stack the starting bundle's weights, with its final palette or its lack of one."""
-        assert self.base is not None
-        run.stack.add_module("final_palette", copy.deepcopy(self.base.stack.helper("final_palette")))
-        super().copy_base(run)
-
     def _take_critics(self, run: Run) -> None:
         """Give the run the starting bundle's critics. It keeps the palette that was fitted to the new paintings."""
         palette = copy.deepcopy(run.stack.helper("palette"))
         self.copy_base(run)
-        run.stack.add_module("final_palette", None)
         if palette:
             run.stack.add_module("palette", palette)
 
@@ -163,44 +160,67 @@ class Recipe(recipe.Recipe):
         )
         return [refine] if self.base else [*critic_stages(run, sides, _TRANSPORTED), refine]
 
+    def _paint(self, stack: Stack, photos: Tensor, steps: int | None, held_light: float) -> Tensor:
+        """Return what a user would get from so many steps of a stack, or from all of them."""
+        *_, results = islice(stack.path(self._start(stack, photos)), steps)
+        return apply_final_palette(stack, restore_light(photos, results, held_light))
+
+    @torch.no_grad()
+    def finish(self, run: Run) -> None:
+        """Choose the default number of steps, and fit a final palette if the paintings are few."""
+        if self.settings.plain:
+            return
+        reseed(self.device, self.settings.seed, "finish")
+        stack, self.recommended_steps = run.stack, len(run.stack)
+        if self._resnet is None:  # Refined steps were trained as a whole.
+            photos = self._photos(_REVIEWED, held_out=True)
+            path = list(stack.path(self._start(stack, photos)))
+            self.recommended_steps = best_steps(photos, path, run.position.held_out_w1)
+        if self.held_light:
+            stack.add_module("final_palette", self._fit_final_palette(stack))
+
+    def _fit_final_palette(self, stack: Stack) -> Palette:
+        """Return a table that takes out what the paintings lack: the critics' fringes, and the held light's mud."""
+        assert self.target_path is not None
+        photos, palette = random_crops({"x": self.source.patches}, _SAMPLED, self.crop)["x"], Palette()
+        photos = (photos + 1) * torch.empty_like(photos[:, :1, :1, :1]).uniform_(*_EXPOSURES) - 1
+        # Small crops would mostly show the middle of each painting.
+        paintings = with_channels(self._images(self.target_path, whole=True, quiet=True).patches, 3)
+        palette.fit_final(self._paint(stack, photos, self.recommended_steps, self.held_light), paintings)
+        return palette.to(self.device)
+
     @torch.no_grad()
     def review(self, run: Run) -> None:
-        """Choose the default number of steps and any final palette, and keep the starting bundle if it was better."""
+        """Keep the starting bundle if it was better, and say so if not every step is applied by default."""
         if self.settings.plain:
             note_stall(run)
             return
+        if self.base and not self._improves(run, self.base):
+            self.note("The starting bundle is kept. Training did not improve on it.")
+            self.revert(run)
+        if (steps := self.recommended_steps or len(run.stack)) < len(run.stack):
+            self.note(f"Going by held-out images, the default is {steps} of the {len(run.stack)} steps.")
+
+    def revert(self, run: Run) -> None:
+        """Make the run's result the bundle that it started from, with all that `finish` once gave that."""
+        assert self.base is not None
+        self.recommended_steps, self.held_light = self.base.manifest.recommended_steps, self.base.manifest.held_light
+        run.stack.add_module("final_palette", self.base.stack.helper("final_palette"))
+        super().revert(run)
+
+    def _improves(self, run: Run, base: Applier) -> bool:
+        """Return whether the run's results are nearer the target than those of `base`, and show both."""
         reseed(self.device, self.settings.seed, "review")
         # One painting has too little to spare: what is held out of it is only its foreground.
         paintings = self.target.side(held_out=len(self.target.held_out) >= 4 * _REVIEWED)
         photos, target = self._photos(_REVIEWED, held_out=True), random_patches(paintings, 6 * _REVIEWED)
-
-        path = list(run.stack.path(self._start(run.stack, photos)))
-        refined = self._resnet is not None  # Then the steps were trained as a whole.
-        self.recommended_steps = len(path) if refined else best_steps(photos, path, run.position.held_out_w1)
-        if self.held_light:
-            self._add_final_palette(run.stack)
-        if self.base:
-            steps = self.base.manifest.recommended_steps or len(self.base.stack)
-            before = list(self.base.stack.path(self._start(self.base.stack, photos)))[steps - 1]
-            rows = {"as they are": photos, "with the starting bundle": before, "now": path[self.recommended_steps - 1]}
-            if not self._improves(run, rows, target):
-                self.note("The starting bundle is kept. Training did not improve on it.")
-                self.recommended_steps, self.held_light = steps, self.base.manifest.held_light
-                self.revert(run)
-        if self.recommended_steps < len(run.stack):
-            self.note(
-                f"Going by held-out images, the default is {self.recommended_steps} of the {len(run.stack)} steps."
-            )
-
-    def _add_final_palette(self, stack: Stack) -> None:
-        """Fit a table that takes out what the paintings lack: fringes from the critics, and mud from the held light."""
-        photos, palette = random_crops({"x": self.source.patches}, _SAMPLED, self.crop)["x"], Palette()
-        *_, results = islice(stack.path(self._start(stack, photos)), self.recommended_steps)
-        palette.fit_final(restore_light(photos, results, self.held_light), self.target.patches)
-        stack.add_module("final_palette", palette.to(self.device))
-
-    def _improves(self, run: Run, rows: dict[str, Tensor], target: Tensor) -> bool:
-        """Return whether the last of the rows is nearer the target than the one before it, and show them all."""
+        rows = {
+            "as they are": photos,
+            "with the starting bundle": self._paint(
+                base.stack, photos, base.manifest.recommended_steps, base.manifest.held_light
+            ),
+            "now": self._paint(run.stack, photos, self.recommended_steps, self.held_light),
+        }
         _, before, after = distances = [sliced_distance(row, target) for row in rows.values()]
         shown = torch.stack([row[:8] for row in rows.values()]).add(1).div(2).movedim(2, -1)
         run.observer.comparison(shown.cpu().numpy(), [*rows])
