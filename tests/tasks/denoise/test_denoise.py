@@ -140,7 +140,7 @@ def gains(denoiser, truth, given, **options):
     return np.array([psnr(a, t) - psnr(b, t) for a, b, t in zip(together, alone, truth, strict=True)])
 
 
-@pytest.mark.parametrize(("speed", "least"), [(0, 3.5), (0.5, 1.5), (3, 1), (40, -0.02)])
+@pytest.mark.parametrize(("speed", "least"), [(0, 3.5), (0.5, 2.2), (3, 1.8), (40, -0.02)])
 def test_neighbours_help_as_much_as_the_motion_allows(speed, least, denoiser):
     assert gains(denoiser, *series(speed)).min() > least
 

@@ -11,14 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.ops.filters import binomial_blur, gaussian_blur, wide_blur
-from ttc_tools.ops.flow import estimate_flow, warp
+from ttc_tools.ops.flow import estimate_flow, warp, warp_sharply
 from ttc_tools.ops.layout import downsample
 from ttc_tools.ops.pixels import mean_channel
 
 _WHITE_SHARES = (0.0976, 0.02, 0.0048)  # So much of white noise's variance is left at each level of the pyramid.
 _MOST_COARSENESS = 3  # Demosaicking and codecs leave up to so many times that.
 _NEAR, _WIDE = 3.5, 1.25  # times the noise's energy: what chance gives in a small place, and over a wide one
-_STRICT_NEAR, _STRICT_WIDE = 1.0, 4.0  # doubt for each time beyond that
+_STRICT_NEAR, _STRICT_WIDE = 1.0, 1.5  # doubt for each time beyond that
 _MOVING = (1.03, 1.09)  # A flow is trusted as the ratio of the differences without and with it rises so.
 _EVENT = (11, 20)  # A spot is the plane's own as its energy rises so over the noise's: from 3.3 to 4.5 deviations.
 _OWN_BLUR = 2.5  # Whatever outlasts a Gaussian blur of so many pixels is the plane's own, however faint.
@@ -89,7 +89,7 @@ def _align(own: Frames, other: Frames, flow: Tensor) -> Tensor:
     differences = (each - own.grey for each in (other.grey, warp(other.grey, flow, "bicubic")))
     still, moved = (wide_blur((each - wide_blur(each, 8)).square(), 16) for each in differences)
     moving = _ramp(still / (moved + 1e-20), _MOVING)
-    return warp(other.detail, _enlarge(2 * moving * flow, 2), "bicubic") if moving.any() else other.detail
+    return warp_sharply(other.detail, _enlarge(2 * moving * flow, 2)) if moving.any() else other.detail
 
 
 class Merge(NamedTuple):
