@@ -28,21 +28,22 @@ def _on_lattices(photos: Tensor) -> Pair:
 
 
 KINDS: dict[str, tuple[Simulation, float]] = {
-    "white noise": (partial(_on_photos, noises.white), 0.25),
+    "white noise": (partial(_on_photos, noises.white), 0.22),
     "cameras": (partial(_on_photos, camera), 0.065),
     "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.11),
     "cameras in linear light": (partial(_on_photos, linear_camera), 0.02),
-    "grain": (partial(_on_photos, noises.grain), 0.085),
+    "grain": (partial(_on_photos, noises.grain), 0.08),
     "photons": (partial(_on_photos, noises.photons), 0.155),
+    "sparse counts": (noises.sparse_counts, 0.04),
     "dyes": (noises.dyes, 0.025),
-    "streaks": (instruments.streaks, 0.035),
+    "streaks": (instruments.streaks, 0.025),
     "stripes": (instruments.stripes, 0.025),
-    "low doses": (instruments.faint_specimens, 0.01),
+    "low doses": (instruments.faint_specimens, 0.02),
     "tomography": (instruments.tomography, 0.025),
     "speckle": (instruments.speckle, 0.025),
     "JPEG": (noises.heavy_jpeg, 0.015),
     "artwork in JPEG": (noises.artwork_jpeg, 0.015),
-    "lattices": (_on_lattices, 0.025),
+    "lattices": (_on_lattices, 0.02),
     "clean pictures": (noises.clean, 0.15),
 }
 

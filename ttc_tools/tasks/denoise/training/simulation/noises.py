@@ -15,6 +15,7 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
     mix_channels,
     on_some,
     smooth_field,
+    smooth_noise,
     sometimes,
     to_grey,
     uniform,
@@ -130,6 +131,15 @@ def _count_photons(light: Tensor) -> Pair:
 def photons(photos: Tensor) -> Pair:
     """Count the photons of grey scenes, most of them like fluorescence."""
     return _count_photons(on_some(0.85, scenes.fluorescence, to_grey(photos)).clamp(min=0))
+
+
+def sparse_counts(photos: Tensor) -> Pair:
+    """Count photons perfectly, in so little light that most pixels get none, as in X-ray and single-photon imaging."""
+    x = to_grey(photos)
+    bodies = ((smooth_noise(x, 3, 20) - uniform(x, -0.3, 1.3)) * log_uniform(x, 2, 30)).sigmoid()
+    light = either(0.5, bodies, scenes.fluorescence(photos)) + log_uniform(x, 0.003, 0.2)
+    rate, count = light / light.mean((2, 3), keepdim=True) * log_uniform(x, 0.005, 0.4), log_uniform(x, 0.05, 0.2)
+    return torch.poisson(rate) * count, rate * count
 
 
 def dyes(photos: Tensor) -> Pair:
