@@ -10,11 +10,21 @@ import ttc_tools
 from ttc_tools.bundles.names import built_in
 
 
-@pytest.mark.parametrize("name", ["monet"])
-def test_a_cards_command_makes_a_bundle_like_its_own(name, ttc, resnet):
+def command_on_card(name):
     card = built_in()[name].with_suffix(".md").read_text(encoding="utf-8")
-    (command,) = re.findall(r"^    ttc (train .*)", card, re.MULTILINE)
-    shipped = ttc_tools.load(name, "cpu").manifest
+    (command,) = re.findall(r"^    .*\bttc(?:_tools)? (train .*)", card, re.MULTILINE)
+    return command
+
+
+def differences(made, shipped):
+    assert (made.shapes(), made.phases, made.priming) == (shipped.shapes(), shipped.phases, shipped.priming)
+    differing = {key for key, value in shipped.settings.items() if made.settings[key] != value}
+    return differing - {"minibatches", "source_images", "target_images"}
+
+
+@pytest.mark.parametrize("name", ["monet"])
+def test_a_styles_command_makes_a_bundle_like_its_own(name, ttc, resnet):
+    command, shipped = command_on_card(name), ttc_tools.load(name, "cpu").manifest
     counts = {key: int(count) for key, count in re.findall(r"--([\w-]*iterations) (\d+)", command)}
     assert counts == {key: shipped.settings[key.replace("-", "_")] for key in ("iterations", "refine-iterations")}
 
@@ -22,7 +32,16 @@ def test_a_cards_command_makes_a_bundle_like_its_own(name, ttc, resnet):
         folder(Path(side), pieces(20))
     run = ttc(*re.sub(r"iterations \d+", "iterations 1", command).split(), "-o", "made")
     assert run.code == 0, run.err
+    assert differences(ttc_tools.load("made", "cpu").manifest, shipped) <= {"iterations", "refine_iterations"}
+
+
+def test_the_denoisers_command_makes_a_bundle_like_its_own(ttc, denoiser):
+    command, length = command_on_card("denoise"), f"--minutes {denoiser.manifest.settings['minutes']:g}"
+    assert length in command
+
+    folder(Path("photos"), pieces(10))
+    denoiser.save("denoise-0.2.0.safetensors")
+    run = ttc(*command.replace(length, "--refine-iterations 1").split(), "-o", "made")
+    assert run.code == 0, run.err
     made = ttc_tools.load("made", "cpu").manifest
-    assert (made.shapes(), made.phases, made.priming) == (shipped.shapes(), shipped.phases, shipped.priming)
-    differing = {key for key, value in shipped.settings.items() if made.settings[key] != value}
-    assert differing <= {"iterations", "refine_iterations", "minibatches", "source_images", "target_images"}
+    assert differences(made, denoiser.manifest) <= {"minutes", "refine_iterations", "ranks", "starting_bundle"}

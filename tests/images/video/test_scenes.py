@@ -53,7 +53,7 @@ def test_progress_gives_the_rate_and_the_time_left(ttc, monkeypatch):
 def test_a_noisy_scene_takes_one_pass_of_the_critics_and_a_clean_one_none(denoiser, monkeypatch):
     passed, path = [], Stack.path
     monkeypatch.setattr(Stack, "path", lambda stack, x, *rest: passed.append(len(x)) or path(stack, x, *rest))
-    clean = photo("coffee")[100:228, 200:360]
+    clean = np.asarray(Image.fromarray(photo("coffee")).reduce(2))[40:168, 80:240]  # At full size it has grain.
     clip("a.mkv", [clean] * 5 + [noisy(CAT, 15, seed) for seed in range(4)], "ffv1", "bgr0")
     (outcome,) = ttc_tools.process(denoiser, "a.mkv")
     assert (sum(passed), [bool(each) for each in outcome.noise]) == (4, [False] * 5 + [True] * 4)

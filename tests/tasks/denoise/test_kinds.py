@@ -11,7 +11,7 @@ from skimage import data, transform
 
 CAT = photo("chelsea")[40:232, 100:356]
 GREY = photo("camera")[60:252, 140:396].astype(float)
-unlearned = pytest.mark.xfail(reason="noise:any teaches this kind, but the built-in weights have not been taught it")
+unfound = pytest.mark.xfail(reason="no noise is found on this lattice, so the picture is left as it is")
 
 
 def white(shape, seed=0):
@@ -28,7 +28,6 @@ def lead_over_blur(denoiser, given, truth):
 
 
 @pytest.mark.parametrize(("degrees", "order"), [(1, 1), (7, 1), (4, 3)])
-@unlearned
 def test_a_frame_that_was_registered_loses_its_noise(degrees, order, denoiser):
     cell = 3.0 * photo("cell")[250:506, 250:506]
     given, truth = (
@@ -43,7 +42,6 @@ def test_a_sharpened_photo_loses_its_noise(denoiser):
     assert gain(denoiser, given, truth) > 3
 
 
-@unlearned
 def test_a_reconstructed_slice_loses_its_grain_beside_bone_air_and_a_fill(denoiser):
     body = ndimage.gaussian_filter(transform.resize(data.shepp_logan_phantom(), (256, 256)), 0.8)
     angles = np.arange(0, 180, 0.5)
@@ -60,7 +58,6 @@ def test_stripes_are_removed(shape, denoiser):
 
 
 @pytest.mark.parametrize("trail", [np.eye(9), np.eye(13)[::-1]])
-@unlearned
 def test_streaks_among_stars_are_removed_better_than_by_any_blur(trail, denoiser):
     points = 150 * (white((192, 192), 1) > 3)
     truth, streaks = 50 + ndimage.gaussian_filter(points * 1.0, 1.4), ndimage.convolve(white(points.shape, 2), trail)
@@ -74,21 +71,20 @@ def test_speckle_is_removed_better_than_by_any_blur(denoiser):
 
 
 @pytest.mark.parametrize("slope", [(0, 30), (-12, 8)])
-@unlearned
 def test_a_steep_slope_does_not_hide_the_noise(slope, denoiser):
     truth = GREY + np.tensordot(slope, np.indices(GREY.shape), 1)
     assert gain(denoiser, truth + 10 * white(truth.shape), truth) > 3
 
 
-@pytest.mark.parametrize(("period", "turns"), [(5.3, (0.3, 1.87)), (8, (0, 1.05, 2.1)), (4, (0.9,))])
-@unlearned
+@pytest.mark.parametrize(
+    ("period", "turns"), [pytest.param(5.3, (0.3, 1.87), marks=unfound), (8, (0, 1.05, 2.1)), (4, (0.9,))]
+)
 def test_a_lattice_is_picture(period, turns, denoiser):
     rows, columns = np.indices((192, 192)) * 2 * np.pi / period
     truth = 128 + 22 * sum(np.cos(rows * np.sin(turn) + columns * np.cos(turn)) for turn in turns)
     assert gain(denoiser, noisy(truth, 7), truth) > 0
 
 
-@unlearned
 def test_flat_artwork_loses_its_ringing(denoiser):
     page, chance = Image.new("RGB", (768, 768), "ivory"), np.random.default_rng(0)
     for left, top, side in chance.uniform([-50, -50, 80], [650, 650, 320], (16, 3)):
@@ -102,3 +98,23 @@ def test_flat_artwork_loses_its_ringing(denoiser):
 def test_a_clean_portrait_and_clean_textures_stay(name, denoiser):
     given = photo(name)[20:276, 100:356]
     assert psnr(denoiser.apply(given), given) > 42
+
+
+def test_clean_sand_that_fills_the_picture_stays(denoiser):
+    grains = np.asarray(Image.fromarray(photo("gravel")).reduce(3)) / 255
+    light = np.linspace(0.8, 1.1, len(grains))[:, None, None]
+    given = np.rint((0.5 + grains[..., None] * 0.7) * light * [200, 170, 125]).clip(0, 255).astype(np.uint8)
+    assert psnr(denoiser.apply(given), given) > 38
+
+
+@pytest.mark.parametrize("peak", [0.1, 0.2, 0.4])
+def test_sparse_counts_show_where_the_light_was(peak, denoiser):
+    truth = peak * ((ndimage.gaussian_filter(white((160, 160), 3), 5) > 0.02) + 0.05)
+    result = denoiser.apply(np.random.default_rng(0).poisson(truth).astype(np.float32))
+    assert np.corrcoef(result.ravel(), truth.ravel())[0, 1] > 0.6
+
+
+def test_a_busy_texture_does_not_hide_the_noise_of_a_plain_part(denoiser):
+    truth = np.hstack([photo("grass")[:256], photo("gravel")[:256], np.full((256, 256), 120)]).astype(float)
+    given = noisy(truth, 4)
+    assert (denoiser.apply(given) - truth)[:, -200:].std() < 0.5 * 4
