@@ -17,7 +17,8 @@ _STIFFNESS = 0.1  # of the noise's variance: gradients fainter than this move no
 def warp(x: Tensor, flow: Tensor, mode: str, outside: str = "border") -> Tensor:
     """Sample NCHW images at each pixel plus its flow, which is (N, 2, H, W): across, then down, in pixels.
 
-    `mode` and `outside` are `grid_sample`'s ways of interpolating and of padding.
+    The images may have more pixels than the flow, and then cover the same frame. `mode` and `outside` are
+    `grid_sample`'s ways of interpolating and of padding.
     """
     height, width = flow.shape[2:]
     down, across = (torch.arange(side, device=x.device, dtype=x.dtype) for side in (height, width))

@@ -36,6 +36,15 @@ def hann_window(size: Sequence[int], device: torch.device) -> Tensor:
     return torch.outer(*(torch.hann_window(side + 2, periodic=False, device=device)[1:-1] for side in size))
 
 
+def block_spectra(x: Tensor, side: int) -> Tensor:
+    """Return the Fourier transforms of half-overlapping blocks of NCHW images, as (N, blocks, C, side, side / 2 + 1).
+
+    Each block loses its mean, and is windowed so that white noise has its variance as its power.
+    """
+    window, cut = hann_window((side, side), x.device), split_blocks(x, side, side // 2)
+    return torch.fft.rfft2((cut - cut.mean((3, 4), keepdim=True)) * (window / window.norm()))
+
+
 class Spectrum(torch.nn.Module):
     """Measures the mean energy of blocks in each frequency band of each opponent colour.
 

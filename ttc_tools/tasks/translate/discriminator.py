@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ttc_tools.ops.pixels import with_channels
-from ttc_tools.ops.spectra import colour_basis, hann_window
+from ttc_tools.ops.spectra import block_spectra, colour_basis
 
 RESNET = "timm/resnet18.a1_in1k"  # Its weights have torchvision's names.
 _WINDOW = 32  # Spectra are taken in squares of this side.
@@ -31,11 +31,9 @@ def _log_spectra(x: Tensor, colours: Tensor) -> Tensor:
     They are taken in each row of `colours`. A weave is a peak there, however faint. The ResNet takes it for canvas.
     """
     side = min(_WINDOW, x.shape[2])
-    x = torch.einsum("oc,nchw->nohw", colours, x)
-    windows = x.unfold(2, side, side // 2).unfold(3, side, side // 2)
-    taper = hann_window((side, side), x.device)
-    spectra = torch.fft.rfft2((windows - windows.mean((4, 5), keepdim=True)) * (taper / taper.norm()))
-    return (spectra.real.square() + spectra.imag.square() + _FLOOR).log().permute(0, 1, 4, 5, 2, 3).flatten(1, 3)
+    spectra = block_spectra(torch.einsum("oc,nchw->nohw", colours, x), side).flatten(2).mT
+    power = spectra.real.square() + spectra.imag.square()
+    return (power + _FLOOR).log().unflatten(2, (2 * x.shape[2] // side - 1, -1))
 
 
 def _head(features: Tensor) -> nn.Module:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ttc_tools.errors import TtcError
-from ttc_tools.ops.spectra import hann_window, split_blocks
+from ttc_tools.ops.spectra import block_spectra
 from ttc_tools.tasks.denoise.adaptation.banding import column_offsets, row_offsets
 from ttc_tools.tasks.denoise.patches import denoise_patches_with_map
 from ttc_tools.tasks.denoise.training.simulation.draws import blur, mix_channels, to_grey
@@ -46,12 +46,6 @@ def _brightness_curve(content: Tensor, sigma: Tensor) -> NoiseModel:
     used = counts.sum(0) > 0
     used[[0, -1]] |= used.sum() < 2
     return {"knots": knots[used], "curve": curve[used].exp()}
-
-
-def _block_spectra(x: Tensor) -> Tensor:
-    """Return each block's Fourier transform, scaled so that white noise has its variance as its power."""
-    window, cut = hann_window((SIDE, SIDE), x.device), split_blocks(x, SIDE, SIDE // 2)
-    return torch.fft.rfft2((cut - cut.mean((3, 4), keepdim=True)) * (window / window.norm()))
 
 
 def _radius(like: Tensor) -> Tensor:
@@ -125,7 +119,7 @@ def fit_noise_model(source: Tensor, stack: Stack) -> NoiseModel:
     samples = residual[..., ::4, ::4].transpose(0, 1).flatten(1)
     colours = torch.linalg.eigh((samples @ samples.T).cpu())[1].T.flip(0).to(source)
     removed, whole = (
-        _block_spectra(mix_channels(colours, x)) for x in (residual, (source - blur(content, 10)) / shade)
+        block_spectra(mix_channels(colours, x), SIDE) for x in (residual, (source - blur(content, 10)) / shade)
     )
     # The residual alone lacks the noise that was left in, most of all at low frequencies. Its product with the noisy
     # picture does not: for the best denoiser, E[(y − x̂) y] = E[n y] = σ².

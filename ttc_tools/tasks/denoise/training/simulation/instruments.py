@@ -98,7 +98,7 @@ def faint_specimens(photos: Tensor) -> Pair:
     So little can be told of their outlines that the right result is soft.
     """
     x = to_grey(photos)
-    bodies = ((smooth_noise(x, 5, 20) - uniform(x, 0.3, 1.5)) * log_uniform(x, 2, 10)).sigmoid()
+    bodies = scenes.bodies(x, sizes=(5, 20), thresholds=(0.3, 1.5), sharpness=(2, 10))
     x = either(0.7, bodies * (1 + uniform(x, 0.2, 0.8) * smooth_noise(x, 1.5, 5)), _specimens(photos))
     radius = torch.hypot(*frequencies(x))
     # Defocus turns some frequencies' contrast round, which draws a halo about each particle.

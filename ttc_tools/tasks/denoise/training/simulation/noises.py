@@ -15,7 +15,6 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
     mix_channels,
     on_some,
     smooth_field,
-    smooth_noise,
     sometimes,
     to_grey,
     uniform,
@@ -136,7 +135,7 @@ def photons(photos: Tensor) -> Pair:
 def sparse_counts(photos: Tensor) -> Pair:
     """Count photons perfectly, in so little light that most pixels get none, as in X-ray and single-photon imaging."""
     x = to_grey(photos)
-    bodies = ((smooth_noise(x, 3, 20) - uniform(x, -0.3, 1.3)) * log_uniform(x, 2, 30)).sigmoid()
+    bodies = scenes.bodies(x, sizes=(3, 20), thresholds=(-0.3, 1.3), sharpness=(2, 30))
     light = either(0.5, bodies, scenes.fluorescence(photos)) + log_uniform(x, 0.003, 0.2)
     rate, count = light / light.mean((2, 3), keepdim=True) * log_uniform(x, 0.005, 0.4), log_uniform(x, 0.05, 0.2)
     return torch.poisson(rate) * count, rate * count

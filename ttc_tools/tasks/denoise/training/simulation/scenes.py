@@ -25,15 +25,22 @@ from ttc_tools.tasks.denoise.training.simulation.draws import (
 
 _PAGE_SIDE, _PAGES = 256, 600
 
+Span = tuple[float, float]  # A value is drawn from between these for each image.
+
 
 def _peak_at_one(x: Tensor) -> Tensor:
     return x / x.amax((1, 2, 3), keepdim=True).clamp(min=1e-3)
 
 
+def bodies(like: Tensor, sizes: Span, thresholds: Span, sharpness: Span) -> Tensor:
+    """Draw rounded shapes, 1 inside and 0 outside, where smooth noise passes a threshold. A higher one gives fewer."""
+    return ((smooth_noise(like, *sizes) - uniform(like, *thresholds)) * log_uniform(like, *sharpness)).sigmoid()
+
+
 def fluorescence(photos: Tensor) -> Tensor:
     """Draw grey scenes like those of a fluorescence microscope: a photo's detail, filaments, bodies and spots."""
     x = to_grey(photos)
-    body = ((smooth_noise(x, 5, 28) - uniform(x, -0.6, 1.3)) * log_uniform(x, 3, 30)).sigmoid()
+    body = bodies(x, sizes=(5, 28), thresholds=(-0.6, 1.3), sharpness=(3, 30))
     strands = (-(smooth_noise(x, 3, 16) / log_uniform(x, 0.03, 0.2)).square()).exp()
     points = sparse_points(x, log_uniform(x, 2e-4, 2e-2), 0.7)
     parts = {  # with the share of scenes that has each
