@@ -80,3 +80,12 @@ def test_the_plain_part_of_a_small_picture_shows_that_its_sand_is_not_noise(mode
     grains = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 280)), 0.5)
     given[:, :280] = np.rint(np.multiply.outer(1 + 0.08 * grains / grains.std(), (170, 150, 120)))
     assert psnr(model.apply(given), given) > 42
+
+
+@pytest.mark.parametrize("sigma", [3, 6])
+def test_a_half_that_shows_no_noise_does_not_outvote_the_grain_of_the_other(sigma, denoiser):
+    truth = np.hstack([photo("chelsea")[:256, :256], photo("rocket")[:256, 256:512]]).astype(float)
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=truth.shape), (0.6, 0.6, 1))
+    grain *= sigma / grain.std() * (np.arange(512) >= 256)[:, None]
+    result = denoiser.apply(np.rint(truth + grain).clip(0, 255).astype(np.uint8))
+    assert (result - truth)[:, -128:].std() < 0.5 * sigma

@@ -84,14 +84,6 @@ def sample_patches(estimator: MapEstimator, pictures: Tensor) -> Tensor:
     return patches if values is pictures else patches.view(pictures.dtype)
 
 
-def _vote(log_sigma: Tensor, level: Tensor) -> Tensor:
-    """Weigh the patches for an estimator of format version 2, which learned from single patches only.
-
-    It finds no noise in one that is blown or smoothed, so only those that see about the picture's `level` count.
-    """
-    return (8 * (log_sigma - level + _AGREEMENT)).sigmoid()
-
-
 def _patch_level(patches: Tensor, maps: Tensor) -> Tensor:
     """Return the upper quartile of each patch's map, as (N, 1). Blank parts, such as a canvas, are left out."""
     highest, negated_lowest = (F.max_pool2d(each, 10, stride=8, padding=1) for each in (patches, -patches))
@@ -99,19 +91,31 @@ def _patch_level(patches: Tensor, maps: Tensor) -> Tensor:
     return masked_quantile(maps[..., 2::4, 2::4].flatten(1), varies.flatten(1), _NOISIER)
 
 
+def weigh_patches(patches: Tensor, own_maps: Tensor, detail: Tensor) -> Tensor:
+    """Return the say that each patch has about its picture's noise, as (N, count), given the map that it makes alone.
+
+    A patch that is blown, smoothed or busy finds no noise by itself. That is no sign that the picture has none, so only
+    the patches that see about as much as the noisier ones count. Texture hides noise, so one with more `detail` than
+    is typical counts by the inverse of its variance.
+    """
+    log_sigma, live = _patch_level(patches, own_maps).reshape(detail.shape), detail > 0
+    agreement = (8 * (log_sigma - masked_quantile(log_sigma, live, _NOISIER) + _AGREEMENT)).sigmoid()
+    return live * agreement / detail.clamp(min=1).square()
+
+
 def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     """Estimate the noise of pictures from their (N, count, C, H, W) patches. Flat patches have no say."""
     count, patches = patches.shape[1], patches.flatten(0, 1)
     levels, detail = measure_levels(patches, count)
     live, each = detail > 0, levels.repeat(count)
-    # Texture hides noise, so a patch with more detail than is typical counts by the inverse of its variance.
-    weights, brightness = live / detail.clamp(min=1).square(), each.brightness(x := each.normalise(patches))
+    brightness = each.brightness(x := each.normalise(patches))
     features = estimator.encode(x, brightness)
-    maps, summaries = estimator.decode(features, brightness, weights=weights if estimator.learned_pooling else None)
+    maps, summaries = estimator.decode(features, brightness)
+    weights = weigh_patches(x, maps, detail)
+    if estimator.learned_pooling:
+        maps, summaries = estimator.decode(features, brightness, weights=weights)
     log_sigma = _patch_level(x, maps).reshape(detail.shape)
     level = masked_quantile(log_sigma, live, _NOISIER)
-    if not estimator.learned_pooling:
-        weights = live * _vote(log_sigma, level)
     summary = patch_mean(summaries.flatten(1), weights).reshape(-1, *summaries.shape[1:])
     return Profile(levels, summary, level, masked_quantile(log_sigma.exp() / detail.clamp(min=1e-9), live, _NOISIER))
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from ttc_tools.ops.pixels import with_channels
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
 from ttc_tools.tasks.denoise.levels import measure_levels, repeat_rows
+from ttc_tools.tasks.denoise.profile import weigh_patches
 from ttc_tools.tasks.denoise.training.degradations import LEVEL
 from ttc_tools.tasks.denoise.training.pairs import Pairs
 from ttc_tools.tasks.denoise.training.selection import Selection
@@ -107,9 +108,11 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
     The estimator sees whole patches. The critics, which cost far more, see the same crop of each.
     """
     estimator, batch = stack.helper("estimator"), {name: each.flatten(0, 1) for name, each in pictures.items()}
-    # A photo has many patches, so any kind of content may make up any share of it. Random weights imitate that.
-    weights = (pictures["detail"] > 0) * torch.rand_like(pictures["detail"]) if estimator.learned_pooling else None
-    features = estimator.encode(batch["x"], batch["brightness"])
+    features, weights = estimator.encode(batch["x"], batch["brightness"]), None
+    if estimator.learned_pooling:
+        with torch.no_grad():
+            weights = weigh_patches(batch["x"], estimator.decode(features, batch["brightness"])[0], pictures["detail"])
+        weights = weights * torch.rand_like(weights)  # Any kind of content may make up any share of a whole photo.
     log_sigma, summary = estimator.decode(features, batch["brightness"], weights=weights)
     values = estimator.conditions(summary)
     known_sigma, side = batch["known sigma"], batch["x"].shape[2]

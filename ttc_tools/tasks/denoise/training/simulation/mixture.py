@@ -28,17 +28,17 @@ def _on_lattices(photos: Tensor) -> Pair:
 
 
 KINDS: dict[str, tuple[Simulation, float]] = {
-    "white noise": (partial(_on_photos, noises.white), 0.22),
+    "white noise": (partial(_on_photos, noises.white), 0.24),
     "cameras": (partial(_on_photos, camera), 0.065),
     "cameras with noise reduction": (partial(_on_photos, partial(camera, reduces_noise=True)), 0.11),
     "cameras in linear light": (partial(_on_photos, linear_camera), 0.02),
     "grain": (partial(_on_photos, noises.grain), 0.08),
-    "photons": (partial(_on_photos, noises.photons), 0.155),
+    "photons": (partial(_on_photos, noises.photons), 0.175),
     "sparse counts": (noises.sparse_counts, 0.04),
     "dyes": (noises.dyes, 0.025),
     "streaks": (instruments.streaks, 0.025),
     "stripes": (instruments.stripes, 0.025),
-    "low doses": (instruments.faint_specimens, 0.02),
+    "low doses": (instruments.faint_specimens, 0.07),
     "tomography": (instruments.tomography, 0.025),
     "speckle": (instruments.speckle, 0.025),
     "JPEG": (noises.heavy_jpeg, 0.015),
