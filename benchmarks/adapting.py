@@ -44,8 +44,8 @@ def real(name, kind, target=None):
 
 
 def frames(name):
-    models = [trained(file.stem, file, None, minutes=1) for file in sorted((data / "fmd/noisy").iterdir())]
-    return compared(models, images(data / "fmd/noisy"), images(data / "fmd/clean"))
+    models = [trained(file.stem, file, None, minutes=1) for file in sorted((data / "fmd/noisy").iterdir())[::2]]
+    return compared(models, images(data / "fmd/noisy", 2), images(data / "fmd/clean", 2))
 
 
 def invented(name, noise, with_target):
@@ -66,7 +66,7 @@ def invented(name, noise, with_target):
 
 
 def degraded(name, spec):
-    model = trained(name, None, data / "clean-photos", degrade=spec, minutes=10)
+    model = trained(name, None, data / "clean-photos", degrade=spec)
     return [round(row["psnr"], 2) for row in evaluate_pairs(model, None, data / "cbsd68", (spec,), [model.steps]).rows]
 
 

@@ -11,7 +11,6 @@ from skimage import data, transform
 
 CAT = photo("chelsea")[40:232, 100:356]
 GREY = photo("camera")[60:252, 140:396].astype(float)
-unfound = pytest.mark.xfail(reason="no noise is found on this lattice, so the picture is left as it is")
 
 
 def white(shape, seed=0):
@@ -76,9 +75,7 @@ def test_a_steep_slope_does_not_hide_the_noise(slope, denoiser):
     assert gain(denoiser, truth + 10 * white(truth.shape), truth) > 3
 
 
-@pytest.mark.parametrize(
-    ("period", "turns"), [pytest.param(5.3, (0.3, 1.87), marks=unfound), (8, (0, 1.05, 2.1)), (4, (0.9,))]
-)
+@pytest.mark.parametrize(("period", "turns"), [(5.3, (0.3, 1.87)), (8, (0, 1.05, 2.1)), (4, (0.9,))])
 def test_a_lattice_is_picture(period, turns, denoiser):
     rows, columns = np.indices((192, 192)) * 2 * np.pi / period
     truth = 128 + 22 * sum(np.cos(rows * np.sin(turn) + columns * np.cos(turn)) for turn in turns)

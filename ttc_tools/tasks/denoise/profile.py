@@ -21,7 +21,10 @@ _JUDGED_WHOLE = 640  # A picture with no longer side than this is one such patch
 FAINTEST = 0.25  # Noise below this share of the finest detail is not worth removing, and is mostly texture.
 _MOST_SAMPLED = 2**21  # These pixels are enough for the estimate of any picture to be steady.
 _NOISIER = 0.75  # Cameras smooth some parts of a photo, so the patch at this quantile of the noise speaks for it.
-_AGREEMENT = 0.7  # A patch counts for half if its log σ is this far below that patch's.
+_BLIND, _AGREEING = 1.5, 0.2  # A patch whose log σ is so far below that patch's sees no noise, or sees the same.
+_VOTING = 0.7  # An estimator of format version 2 has only this one bound, between those two.
+_BARE = 3  # Noise of so many times a patch's finest detail is soft grain with nothing under it, which texture is not.
+_BARE_WEIGHT = 100  # A few such patches outweigh all the others.
 _GOLDEN_RATIO = 0.618034
 
 
@@ -91,16 +94,22 @@ def _patch_level(patches: Tensor, maps: Tensor) -> Tensor:
     return masked_quantile(maps[..., 2::4, 2::4].flatten(1), varies.flatten(1), _NOISIER)
 
 
+def _above_zero(x: Tensor) -> Tensor:
+    """Rise from 0 to 1 as a logarithm passes zero, smoothly so that a small change to a picture changes little."""
+    return (8 * x).sigmoid()
+
+
 def weigh_patches(patches: Tensor, own_maps: Tensor, detail: Tensor) -> Tensor:
     """Return the say that each patch has about its picture's noise, as (N, count), given the map that it makes alone.
 
-    A patch that is blown, smoothed or busy finds no noise by itself. That is no sign that the picture has none, so only
-    the patches that see about as much as the noisier ones count. Texture hides noise, so one with more `detail` than
-    is typical counts by the inverse of its variance.
+    A patch that is blown, smoothed or busy finds no noise by itself. That is no sign that the picture has none, so it
+    has no say. The noisier patches have by far the most if they show bare grain. Texture hides noise, so a patch with
+    more `detail` than is typical counts by the inverse of its variance.
     """
     log_sigma, live = _patch_level(patches, own_maps).reshape(detail.shape), detail > 0
-    agreement = (8 * (log_sigma - masked_quantile(log_sigma, live, _NOISIER) + _AGREEMENT)).sigmoid()
-    return live * agreement / detail.clamp(min=1).square()
+    excess = log_sigma - masked_quantile(log_sigma, live, _NOISIER)
+    is_bare = _above_zero(excess + _AGREEING) * _above_zero(log_sigma - (_BARE * detail.clamp(min=1e-9)).log())
+    return live * (_above_zero(excess + _BLIND) + _BARE_WEIGHT * is_bare) / detail.clamp(min=1).square()
 
 
 def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
@@ -111,11 +120,12 @@ def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     brightness = each.brightness(x := each.normalise(patches))
     features = estimator.encode(x, brightness)
     maps, summaries = estimator.decode(features, brightness)
-    weights = weigh_patches(x, maps, detail)
     if estimator.learned_pooling:
-        maps, summaries = estimator.decode(features, brightness, weights=weights)
+        maps, summaries = estimator.decode(features, brightness, weights=weigh_patches(x, maps, detail))
     log_sigma = _patch_level(x, maps).reshape(detail.shape)
     level = masked_quantile(log_sigma, live, _NOISIER)
+    # Pooled summaries are all the same by now. Of lone ones, only those that see about the picture's level count.
+    weights = live * _above_zero(log_sigma - level + _VOTING)
     summary = patch_mean(summaries.flatten(1), weights).reshape(-1, *summaries.shape[1:])
     return Profile(levels, summary, level, masked_quantile(log_sigma.exp() / detail.clamp(min=1e-9), live, _NOISIER))
 
