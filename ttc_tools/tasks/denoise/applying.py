@@ -28,7 +28,7 @@ from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.training.settings import is_noise
 
 _ESTIMATORS = {"map": MapEstimator, "blocks": version1.BlockEstimator}
-_NEIGHBOURS, _VIDEO_NEIGHBOURS = 4, 1  # on each side
+_NEIGHBOURS, _VIDEO_NEIGHBOURS = 4, 2  # on each side
 
 
 def split_series(planes: list[Plane], unnamed: bool) -> list[list[Plane]]:
@@ -95,7 +95,7 @@ class Applier(applying.Applier):
         return page.colour == "lab"
 
     def reach(self, page: Page | None, options: Options) -> int:
-        """Return how many neighbours on each side help a plane: by default 4 in a stack, and 1 in a video."""
+        """Return how many neighbours on each side help a plane: by default 4 in a stack, and 2 in a video."""
         if not self._maps or options.neighbours is not None:
             return options.neighbours or 0
         if page is None:
