@@ -89,7 +89,7 @@ def noisy_clip(data):
         return 10 * np.log10(255**2 / np.square(result - truth.astype(np.float32)).mean())
 
     print(f"input {score('a.mkv'):.2f} dB")
-    for line, result in (("stills -o out", "out/%02d.bmp"), ("a.mkv -o b.mkv", "b.mkv")) * 2:
+    for line, result in (("stills -o out", "out/%02d.bmp"), ("a.mkv -o b.mkv", "b.mkv")):
         print(f"{command(f'denoise {line}')}, {score(result):.2f} dB", flush=True)
     for name, settings in FFMPEG_FILTERS.items():
         runs = [(timed(ffmpeg, f"-i a.mkv -vf {name}={each} -c:v ffv1 c.mkv"), score("c.mkv")) for each in settings]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from msgspec.structs import replace
 from PIL import Image
 from samples import noisy, photo, psnr
@@ -10,6 +11,7 @@ from scipy import ndimage
 from ttc_tools.bundles.file import read_bundle
 from ttc_tools.bundles.names import built_in
 from ttc_tools.model import Model
+from ttc_tools.tasks.denoise.profile import weigh_patches
 
 CAT = photo("chelsea")[40:232, 100:356]
 
@@ -89,3 +91,14 @@ def test_a_half_that_shows_no_noise_does_not_outvote_the_grain_of_the_other(sigm
     grain *= sigma / grain.std() * (np.arange(512) >= 256)[:, None]
     result = denoiser.apply(np.rint(truth + grain).clip(0, 255).astype(np.uint8))
     assert (result - truth)[:, -128:].std() < 0.5 * sigma
+
+
+def test_bare_grain_has_most_say_and_a_patch_that_sees_no_noise_has_none():
+    """Each pair is the noise that a patch sees, and its finest detail."""
+    seen = torch.tensor([(4, 0.7), (2, 1), (2, 1), (0.9, 1), (2, 2), (1, 0.2), (0.1, 1), (2, 0)])
+    maps = seen[:, 0].log()[:, None, None, None].expand(-1, 1, 16, 16)
+    patches = torch.randn(len(seen), 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    bare, usual, _, fainter, busy, smoothed, blind, flat = weigh_patches(patches, maps, seen[None, :, 1])[0].tolist()
+    assert bare > 20 * usual and usual > 4 * busy > 0
+    assert 0.9 < fainter < 1.1 and smoothed < 3
+    assert blind < 0.01 and flat == 0

@@ -109,7 +109,7 @@ def _joint_error(stack: Stack, pictures: Samples, crop: int, teaching: Tensor) -
     """
     estimator, batch = stack.helper("estimator"), {name: each.flatten(0, 1) for name, each in pictures.items()}
     features, weights = estimator.encode(batch["x"], batch["brightness"]), None
-    if estimator.learned_pooling:
+    if estimator.learned_pooling and pictures["detail"].shape[1] > 1:
         with torch.no_grad():
             weights = weigh_patches(batch["x"], estimator.decode(features, batch["brightness"])[0], pictures["detail"])
         weights = weights * torch.rand_like(weights)  # Any kind of content may make up any share of a whole photo.
