@@ -61,7 +61,7 @@ def without_w1():
 
 
 def without_estimator():
-    with patch("ttc_tools.tasks.denoise.training.architectures._estimates", lambda _: False):
+    with patch("ttc_tools.tasks.denoise.training.architectures._has_estimator", lambda _: False):
         return on_crops("5-55")
 
 
