@@ -141,6 +141,18 @@ def test_the_way_through_rgb_adds_the_change_and_nothing_else(layout):
     )
 
 
+@pytest.mark.parametrize("layout", ["yuv444p", "yuvj444p", "yuva444p", "yuv444p10le", "gray", "gbrp"])
+def test_rounding_to_a_frames_depth_shifts_no_colour(layout):
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(TRUTH[0]) // 2 + 64, "rgb24").reformat(format=layout)
+    frame.pts, frame.time_base = 0, Fraction(1, 25)
+    page = to_page(frame, 0)
+    changed = page.pixels.copy()
+    changed[:, :48, :, :3] = changed[:, :48, :, :3] + np.random.default_rng(0).normal(0, 600, (48, 96, 1))
+    result = to_page(with_pixels(frame, page, page.with_pixels(changed)), 0).pixels
+    np.testing.assert_allclose(result.mean((0, 1, 2)) / 257, changed.mean((0, 1, 2)) / 257, atol=0.05)
+    np.testing.assert_array_equal(result[:, 58:], page.pixels[:, 58:])
+
+
 def test_a_palette_becomes_true_colour_without_loss():
     grey, palette = NOISY[0][..., 1].copy(), np.repeat(np.arange(256, dtype="u1")[:, None], 4, 1)
     palette[:, 0] = 255

@@ -13,6 +13,7 @@ _EXACT = (
     Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
 )
 _PACKED_ALPHA = {"rgba", "bgra", "argb", "abgr"}  # Straight to 16 bits and back, their alpha would gain a level.
+_DITHERED_LOW = {"gray", "yuv444p", "yuvj444p", "yuva444p"}  # From 16 bits, FFmpeg leaves these a quarter level low.
 _VIDEO_LEVELS = (16 * 257, 235 * 257)  # These are black and white in limited range, at 16 bits.
 
 
@@ -120,6 +121,10 @@ def with_pixels(frame: Any, before: Page, after: Page) -> Any:
     if old is not None:
         # Only the change comes back through RGB, which would shift colours by half a level and clip the strongest.
         wide = _add_difference(_convert_unscaled(frame, deep), _convert_unscaled(wide, deep), old)
+    if frame.format.name in _DITHERED_LOW:
+        for plane in wide.planes:
+            samples = np.frombuffer(plane, "<u2")
+            samples += np.minimum(65535 - samples, 256 // 4)
     result = _convert_unscaled(wide, frame.format.name)
     result.color_range, result.colorspace = frame.color_range, frame.colorspace
     return result
