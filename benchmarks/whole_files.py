@@ -16,6 +16,7 @@ import ttc_tools
 from ttc_tools.images.files import read_picture
 from ttc_tools.planes.planes import Planes
 from ttc_tools.planes.raster import Raster
+from ttc_tools.tasks.denoise.inference.softening import measure_softness
 
 
 def read(file):
@@ -106,13 +107,15 @@ def cropping():
 
 
 def guesses():
-    """How many files in each folder are taken for a mask or a mosaic. Only `formats` has any that are."""
+    """How many files in each folder are taken for a mask, a mosaic or a faint signal. Only `formats` has such files."""
     counts = Counter()
     for file in sorted(options.data.rglob("*")):
         if file.suffix in (".jpg", ".png", ".tif", ".fits") and "formats" not in file.parts:
             for page in read_picture(file).pages:
                 planes = Planes(Raster.from_page(page), 1, measured=True, guesses=True)
                 counts["files"] += 1
+                for plane in (plane for group in planes.groups for plane in group):
+                    plane.softness = measure_softness(plane.pixels)
                 counts.update(f"{file.parent.name}: {note[:30]}" for note in set(planes.rasters()[0].page.notes))
     return dict(counts)
 

@@ -98,6 +98,11 @@ class Scale:
         return out
 
 
+def ramp(x: Tensor, bounds: tuple[float, float]) -> Tensor:
+    """Return values that rise in a straight line from 0 to 1 as those of `x` pass from one bound to the other."""
+    return ((x - bounds[0]) / (bounds[1] - bounds[0])).clamp_(0, 1)
+
+
 def mean_channel(x: Tensor) -> Tensor:
     """Average the channels of NCHW images. With channels last, a sum of them is many times quicker than `mean`."""
     return reduce(torch.add, x.split(1, 1)) / x.shape[1]

@@ -19,6 +19,8 @@ from ttc_tools.planes.guesses import is_flat_regions, is_mosaic
 from ttc_tools.planes.hidden import fill_hidden, find_hidden
 from ttc_tools.planes.raster import Raster
 
+_SOFT = f"its signal is far below its noise, so the result was kept soft; {OVERRIDE}"
+
 
 @dataclass
 class Plane:
@@ -30,6 +32,7 @@ class Plane:
     index: Place  # in the raster's pixels
     raster: Raster
     noise: float | None = None  # to be filled in, if the task estimates it: its typical deviation, or 0 for none
+    softness: float = 0  # to be filled in: the share of its result's fine detail that the data do not support
 
     @property
     def is_wanted(self) -> bool:
@@ -179,9 +182,10 @@ class Planes:
         noise = [0.0] * self._spared + [
             plane.noise * self.raster.page.unit for plane in planes if plane.noise is not None
         ]
+        soft = [_SOFT] * any(plane.softness > 0 for plane in planes)
         page = replace(
             self.raster.page,
-            notes=(*self._notes, *[describe_repair(self._repaired)] * bool(self._repaired)),
+            notes=(*self._notes, *soft, *[describe_repair(self._repaired)] * bool(self._repaired)),
             noise=tuple(noise),
         )
         return [replace(self.raster, page=page, pixels=self._finish(result, planes)) for result in self._results]

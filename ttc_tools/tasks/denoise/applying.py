@@ -22,6 +22,7 @@ from ttc_tools.tasks.denoise.inference.graph import Graph
 from ttc_tools.tasks.denoise.inference.noise import Noise, estimate_noise, known_noise, sensor_noise
 from ttc_tools.tasks.denoise.inference.series import denoise_series
 from ttc_tools.tasks.denoise.inference.shadows import neutralise_shadows
+from ttc_tools.tasks.denoise.inference.softening import measure_softness
 from ttc_tools.tasks.denoise.inference.steadying import VideoEstimator
 from ttc_tools.tasks.denoise.inference.tiled import TiledDenoiser
 from ttc_tools.tasks.denoise.options import Options
@@ -150,7 +151,9 @@ class Applier(applying.Applier):
         noises = self._estimate(planes, options, tile)
         for plane, noise in zip(planes, noises, strict=True) if self._for_noise else ():
             plane.noise = noise.typical if noise and noise.found else 0.0
-        return [(plane, noise) for plane, noise in zip(planes, noises, strict=True) if noise]
+            plane.softness = measure_softness(plane.pixels) if plane.noise and self._maps and not options.insists else 0
+        pairs = zip(planes, noises, strict=True)
+        return [(plane, replace(noise, softness=plane.softness)) for plane, noise in pairs if noise]
 
     def _denoiser(self, planes: list[Plane], stops: Sequence[int], options: Options, tile: int) -> TiledDenoiser:
         return TiledDenoiser(self.stack, stops, options, tile, deep=any(plane.pixels.itemsize > 1 for plane in planes))

@@ -13,7 +13,7 @@ from torch import Tensor
 from ttc_tools.ops.filters import binomial_blur, gaussian_blur, wide_blur
 from ttc_tools.ops.flow import estimate_flow, warp, warp_sharply
 from ttc_tools.ops.layout import downsample
-from ttc_tools.ops.pixels import mean_channel
+from ttc_tools.ops.pixels import mean_channel, ramp
 
 _WHITE_SHARES = (0.0976, 0.02, 0.0048)  # So much of white noise's variance is left at each level of the pyramid.
 _MOST_COARSENESS = 3  # Demosaicking and codecs leave up to so many times that.
@@ -52,10 +52,6 @@ def chain_motion(total: Tensor, distances: Tensor) -> Tensor:
     return warp(total, total * ((distances - 1) / (2 * distances))[:, None, None, None], "bilinear")
 
 
-def _ramp(x: Tensor, bounds: tuple[float, float]) -> Tensor:
-    return ((x - bounds[0]) / (bounds[1] - bounds[0])).clamp_(0, 1)
-
-
 def _enlarge(x: Tensor, factor: int) -> Tensor:
     return x if factor == 1 else F.interpolate(x, scale_factor=factor, mode="bilinear")
 
@@ -88,7 +84,7 @@ def _align(own: Frames, other: Frames, flow: Tensor) -> Tensor:
     flow = _enlarge(4 * flow, 4)
     differences = (each - own.grey for each in (other.grey, warp(other.grey, flow, "bicubic")))
     still, moved = (wide_blur((each - wide_blur(each, 8)).square(), 16) for each in differences)
-    moving = _ramp(still / (moved + 1e-20), _MOVING)
+    moving = ramp(still / (moved + 1e-20), _MOVING)
     return warp_sharply(other.detail, _enlarge(2 * moving * flow, 2)) if moving.any() else other.detail
 
 
@@ -127,7 +123,7 @@ def spare_events(merge: Merge, variance: Tensor) -> Tensor:
     """
     levels = zip(*(_energies(each, variance + 1e-12) for each in (merge.change, merge.trend)), strict=True)
     fine, *coarser = (
-        _enlarge(binomial_blur(F.max_pool2d(_ramp(torch.maximum(own, trend), _EVENT), 3, 1, 1)), 2 << depth)
+        _enlarge(binomial_blur(F.max_pool2d(ramp(torch.maximum(own, trend), _EVENT), 3, 1, 1)), 2 << depth)
         for depth, ((own, _), (trend, _)) in enumerate(levels)
     )
     blurred = binomial_blur(merge.change)
@@ -139,5 +135,5 @@ def spare_broad_content(change: Tensor, left: Tensor) -> Tensor:
 
     Where nearly all of the noise was `left` by merging, the plane was denoised alone, and the change stays whole.
     """
-    merged = _enlarge(_ramp(1 - left, _MERGED), 2)[..., : change.shape[2], : change.shape[3]]
+    merged = _enlarge(ramp(1 - left, _MERGED), 2)[..., : change.shape[2], : change.shape[3]]
     return change - merged * gaussian_blur(change, _OWN_BLUR)

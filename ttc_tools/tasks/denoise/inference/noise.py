@@ -41,6 +41,7 @@ class Noise:
     log_sigma: Tensor | None = None  # under that scale; at half size, of the plane padded to a MULTIPLE
     gains: Tensor | None = None  # (1, C, 1, 1): each channel's noise over the map's, or 0 if it is constant
     found: bool = True  # If it is too faint to be worth removing, the rest describe white noise that just would be.
+    softness: float = 0  # It rises to 1 if the plane's signal is far below this noise.
 
     @property
     def typical(self) -> float:

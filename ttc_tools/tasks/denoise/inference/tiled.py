@@ -15,6 +15,7 @@ from ttc_tools.runtime.precision import uses_tf32
 from ttc_tools.runtime.progress import report_progress
 from ttc_tools.tasks.denoise.estimator import MULTIPLE, make_conditions
 from ttc_tools.tasks.denoise.inference.noise import Noise, pad_to_multiple
+from ttc_tools.tasks.denoise.inference.softening import soften
 from ttc_tools.tasks.denoise.levels import LARGEST
 from ttc_tools.tasks.denoise.options import Options
 from ttc_tools.transport.critic import Conditions
@@ -40,12 +41,14 @@ class SectionNoise(NamedTuple):
     values: Tensor | None = None
     log_sigma: Tensor | None = None
     gains: Tensor | None = None
+    softness: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, noises: Sequence[Noise], section: Tile) -> "SectionNoise":
         """Return the noise in this section of each of a batch's planes."""
         fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
-        return cls(*(None if field[0] is None else concatenate(list(field)) for field in fields))
+        values, log_sigma, gains = (None if field[0] is None else concatenate(list(field)) for field in fields)
+        return cls(values, log_sigma, gains, tuple(noise.softness for noise in noises))
 
 
 @dataclass
@@ -66,11 +69,11 @@ class TiledDenoiser:
         return split_tiles(pixels.shape[0], pixels.shape[1], max(side, 4 * halo), halo + -halo % grid, grid)
 
     def path(self, x: Tensor, noise: SectionNoise, stops: Sequence[int], factor: float = 1) -> Iterator[Tensor]:
-        """Yield the change to NCHW `x` at each stop, assuming `factor` times the noise."""
+        """Yield the change to NCHW `x` at each stop, assuming `factor` times the noise. It overwrites `x`."""
         form, (channels, height, width) = self.stack.architecture, x.shape[1:]
-        values, log_sigma, gains = noise
+        values, log_sigma, gains, softness = noise
         divisor = x.new_tensor(factor) if gains is None else factor * gains.where(gains > 0, 1)
-        start = x if (divisor == 1).all() else x / divisor  # A copy of a section takes much memory.
+        start = x.div_(divisor)  # A copy of a section takes much memory.
         if values is not None and log_sigma is not None:
             start, log_sigma = pad_to_multiple(start.clamp_(-LARGEST, LARGEST)), self.stack.place(log_sigma)
             conditions: Conditions | None = make_conditions(log_sigma, values, form)._replace(
@@ -80,19 +83,22 @@ class TiledDenoiser:
             start, conditions = with_channels(start, form.channels), None if values is None else Conditions(values, {})
         for step, moved in enumerate(islice(self.stack.path(start, conditions, self.tile), max(stops)), 1):
             if step in stops:
+                if any(softness) and log_sigma is not None:
+                    moved = soften(moved, log_sigma, moved.new_tensor(softness)[:, None, None, None])
                 change = moved.sub_(start) if step == max(stops) else moved - start
                 yield with_channels(change[..., :height, :width].mul_(divisor), channels)
 
     def changes(self, x: Tensor, noise: SectionNoise, given: Tensor | None = None) -> Iterator[Tensor]:
         """Yield the change to `x` at each stop, at the strengths that the options ask for.
 
-        `given` is a change that was already made on the way to `x`, and counts as part of the result.
+        `x` is overwritten. `given` is a change that was already made to it, and counts as part of the result.
         """
         options = self.options
         strengths = [options.strength * options.luma, *([options.strength * options.chroma] * (x.shape[1] == 3))]
         # Going past the result would put the noise back, inverted: more strength means assuming more noise.
         factors = [max(strength, 1) if noise.values is not None else 1 for strength in strengths]
-        paths = {factor: self.path(x, noise, self.stops, factor) for factor in factors}
+        distinct = set(factors)
+        paths = {each: self.path(x if len(distinct) == 1 else x.clone(), noise, self.stops, each) for each in distinct}
         for _ in self.stops:
             moved = {factor: next(path) if given is None else next(path) + given for factor, path in paths.items()}
             scaled = {s: moved[f] if s == f else moved[f] * (s / f) for s, f in zip(strengths, factors, strict=True)}
