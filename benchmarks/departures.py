@@ -13,7 +13,7 @@ from ttc_tools.tasks.denoise.recipe import Recipe
 from ttc_tools.training import presets
 from ttc_tools.transport.critic import Critic
 
-BRIEF_PLAIN = {"plain": True, "batch_size": 24, "learning_rate": 6e-3}  # what suits two minutes of one core
+BRIEF_PLAIN = {"plain": True, "learning_rate": 6e-3}  # what suits two minutes of one core
 
 
 def changed(**method):

@@ -42,16 +42,7 @@ def baseline(name):
     scores = {}
     for sigma in (0.1, 0.15, 0.2):
         spec = f"noise:{255 * sigma:g}"
-        model = trained(
-            f"{name}-{sigma}",
-            None,
-            data / "bsds500/train",
-            degrade=spec,
-            plain=True,
-            steps=10,
-            minutes=1,
-            batch_size=24,
-        )
+        model = trained(f"{name}-{sigma}", None, data / "bsds500/train", degrade=spec, plain=True, steps=10, minutes=1)
         report = evaluate_pairs(model, None, data / "bsds500/test-crops", (spec,), [10], baseline=True)
         scores[sigma] = np.round([row["psnr"] for row in (*report.rows, report.baseline)], 2).tolist()
     return {"input, TTC, adversarial regularisation": scores}

@@ -93,6 +93,12 @@ def test_mixed_folders_train_and_name_what_they_skip(folders, tmp_path):
     assert sum("broken.png" in note or "tiny.png" in note for note in notes) == 2
 
 
+@pytest.mark.parametrize("size", [(4, 4), (8, 256), (17, 5), (64, 48)])
+def test_images_of_any_shape_are_generated(size):
+    np.savez("examples.npz", train=np.random.default_rng(0).integers(0, 255, (20, *size), np.uint8))
+    assert ttc_tools.train(None, "examples.npz", task="generate", **TINY).sample(3).shape == (3, 1, *size)
+
+
 @pytest.mark.parametrize("task", ["denoise", "translate", "generate"])
 def test_each_paper_preset_trains_and_applies(task, folders):
     np.savez("digits.npz", train=np.random.default_rng(0).integers(0, 255, (20, 28, 28), np.uint8))

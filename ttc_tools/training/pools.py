@@ -12,20 +12,21 @@ from ttc_tools.transport.stack import Stack
 Samples = dict[str, Tensor]  # "x"; and, where pairs are made, "y" and what a phase needs to know about them
 
 TRAINING_COST = 6  # of a pixel in a minibatch, in pushes
-_POOL_SHARE = 0.15  # of a step's arithmetic goes on pushing and renewing the pool
 # Pixels in a chunk, in a whole pool, and pushed in a second. The last is nominal: no size may depend on a clock.
 _CAPACITY = {"cuda": (2**22, 2**27, 8e8)}
 _CPU_CAPACITY = (2**18, 2**24, 5e6)
 
 
-def pool_size(device: torch.device, pixels: int, seconds: float, patch_pixels: int, most: int) -> tuple[int, int]:
+def pool_size(
+    device: torch.device, pixels: int, seconds: float, share: float, patch_pixels: int, most: int
+) -> tuple[int, int]:
     """Return the samples in a chunk, and the number of chunks, for a stage that trains on so many `pixels`.
 
     With no `pixels`, the stage lasts so many `seconds`. The pool is as large as can be pushed through the stack twice
-    within its share of the stage, and has at most `most` chunks.
+    within its `share` of the stage, and has at most `most` chunks.
     """
     chunk, whole, pace = _CAPACITY.get(device.type, _CPU_CAPACITY)
-    patches = min((pixels * TRAINING_COST or seconds * pace) * _POOL_SHARE / 2, whole) // patch_pixels
+    patches = min((pixels * TRAINING_COST or seconds * pace) * share / 2, whole) // patch_pixels
     count = max(chunk // patch_pixels, 2)
     return count, int(min(max(patches // count // world_size(), 2), most))
 

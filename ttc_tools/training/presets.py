@@ -21,9 +21,9 @@ _ROWS: dict[str, dict[str, Any]] = {
     "denoise adapt small": {"batch_size": 4, "crop_size": 64, "patch_size": 96},
     "denoise adapt restore": {"learning_rate": 2.5e-3},
     # A larger critic learns the folders' content instead of their noise. Unpaired crops hide faint noise behind their
-    # content, which momentum and large batches average out.
+    # content, which momentum averages out. Larger batches would too, but leave a CPU too few iterations.
     # With no refinement to mend an overshoot, short steps do better.
-    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 64, "step_fraction": 0.5, "betas": (0.9, 0.99)},
+    "denoise plain": {"critic": "tiny", "steps": 20, "batch_size": 24, "step_fraction": 0.5, "betas": (0.9, 0.99)},
     "denoise plain large": {"batch_size": 256},
     #
     "translate own": {"critic": "style", "steps": 30, "batch_size": 8, "crop_size": 64, "patch_size": 128},
@@ -33,8 +33,9 @@ _ROWS: dict[str, dict[str, Any]] = {
     "translate own large": {"batch_size": 64},
     #
     # From noise W₁ is large, and a critic must grow steep in few minibatches: a high rate and a softer penalty let it.
+    # A dense critic sees whole samples, and would learn a small pool of them by heart.
     "generate own": {"critic": "dense", "steps": 40, "batch_size": 64, "crop_size": 32}
-    | {"learning_rate": 1e-2, "penalty_weight": 300.0},
+    | {"learning_rate": 1.5e-2, "penalty_weight": 100.0, "pool_share": 0.6},
     "generate own large": {"batch_size": 512},
     #
     "paper": {"minutes": None, "iterations": 5000, "learning_rate": 1e-4, "muon": False, "betas": (0.5, 0.999)}

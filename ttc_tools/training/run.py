@@ -64,7 +64,8 @@ class Run:
         """Return the samples in a chunk, and the number of chunks, for a stage of this share or length."""
         pixels = (iterations or 0) * self.settings.batch_size * math.prod(crop)
         seconds = share * 60 * (self.settings.minutes or 0)
-        return pool_size(self.device, pixels, seconds, images.patches[0, 0].numel(), most)
+        patch_pixels = images.patches[0, 0].numel()
+        return pool_size(self.device, pixels, seconds, self.settings.method.pool_share, patch_pixels, most)
 
     def pool(self, draw: Callable[[], Samples], chunks: int, name: object, pushed: bool = False) -> Pool:
         """Return a pool of so many chunks from `draw`, seeded by `name`. If `pushed`, they go through the stack."""

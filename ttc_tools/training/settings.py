@@ -23,6 +23,7 @@ class Method(Record, frozen=True, kw_only=True):
     falling_rate: bool = True
     fresh_optimiser: bool = False  # for each critic
     fresh_samples: bool = False  # for each minibatch, pushed through the whole stack, in place of a pool
+    pool_share: float = 0.15  # of a step's arithmetic goes on pushing and renewing the pool
     first_share: float = 3.0  # the first critic starts from nothing, so it gets this many times the others' time
     makes_pairs: bool = False  # the source's fault is laid on the target, and the critics are refined on those pairs
     priming: tuple[Amount, ...] = ()

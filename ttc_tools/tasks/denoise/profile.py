@@ -120,7 +120,7 @@ def profile_noise(estimator: MapEstimator, patches: Tensor) -> Profile:
     brightness = each.brightness(x := each.normalise(patches))
     features = estimator.encode(x, brightness)
     maps, summaries = estimator.decode(features, brightness)
-    if estimator.learned_pooling:
+    if estimator.learned_pooling and (torch.jit.is_tracing() or count > 1):  # A lone patch has none to share with.
         maps, summaries = estimator.decode(features, brightness, weights=weigh_patches(x, maps, detail))
     log_sigma = _patch_level(x, maps).reshape(detail.shape)
     level = masked_quantile(log_sigma, live, _NOISIER)

@@ -1,5 +1,7 @@
 """Training a stack that moves noise onto whole, small images."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -20,9 +22,9 @@ def _architecture(name: str, channels: int, size: tuple[int, int]) -> Architectu
     """Return InfoGAN's critic if that is the name, and else a smaller one that fits images of this size."""
     if name == "InfoGAN":
         return paper_critic(channels, size, [(64, 4, 2), (128, 4, 2)], [1024])
-    layers: tuple[Layer, ...] = (Layer(32, 4, 2), Layer(48, 4, 2))
-    while max(size) >> len(layers) > 8:
-        layers += (Layer(48, 4, 2),)
+    halvings = min(math.ceil(math.log2(max(size) / 4)), int(math.log2(min(size))))  # These leave about 4 pixels.
+    # The last convolution is small and narrow, since the dense layer on it would hold most of a bundle's weights.
+    layers = [Layer(width, 4, 2) for width in (32, *[48] * (halvings - 2), 24)]
     return Architecture(channels, (*layers, Layer(80, dense=True), Layer(80, dense=True)), size=size)
 
 
