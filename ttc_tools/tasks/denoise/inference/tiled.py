@@ -46,6 +46,8 @@ class SectionNoise(NamedTuple):
     @classmethod
     def of(cls, noises: Sequence[Noise], section: Tile) -> "SectionNoise":
         """Return the noise in this section of each of a batch's planes."""
+        if not noises:
+            return cls()
         fields = zip(*((noise.conditions, noise.part(*section.read), noise.gains) for noise in noises), strict=True)
         values, log_sigma, gains = (None if field[0] is None else concatenate(list(field)) for field in fields)
         return cls(values, log_sigma, gains, tuple(noise.softness for noise in noises))
