@@ -48,20 +48,17 @@ def frames(name):
     return compared(models, images(data / "fmd/noisy", 2), images(data / "fmd/clean", 2))
 
 
-def invented(name, noise, with_target):
-    """On 30 images of bsds500/train, beside 30 others if there is a target, and tested on a third of CBSD68."""
+def invented(name, noise):
+    """On 30 images of bsds500/train, and tested on a third of CBSD68."""
     normal, photos = np.random.default_rng(0).standard_normal, images(data / "bsds500/train")
 
     def spoiled(clean):
         return [np.rint(noise(x.astype(float), normal)).clip(0, 255).astype(np.uint8) for x in clean]
 
-    source, target = options.work / noise.__name__, options.work / "clean"
-    for folder, each in ((source, spoiled(photos[100:130])), (target, photos[130:160])):
-        if not folder.exists():
-            folder.mkdir()
-            for index, image in enumerate(each):
-                Image.fromarray(image).save(folder / f"{index}.png", compress_level=1)
-    model, truths = trained(name, source, target if with_target else None), images(data / "cbsd68", 3)
+    (source := options.work / name).mkdir(exist_ok=True)
+    for index, image in enumerate(spoiled(photos[100:130])):
+        Image.fromarray(image).save(source / f"{index}.png", compress_level=1)
+    model, truths = trained(name, source, None), images(data / "cbsd68", 3)
     return compared([model] * len(truths), spoiled(truths), truths)
 
 
@@ -72,15 +69,9 @@ def degraded(name, spec):
 
 CASES = {
     "camera": partial(real, kind="camera", target="camera/clean"),
-    "camera-photos": partial(real, kind="camera", target="clean-photos"),
-    "microscope": partial(real, kind="microscope", target="microscope/clean"),
-    "microscope-alone": partial(real, kind="microscope"),
+    "microscope": partial(real, kind="microscope"),
     "fmd": frames,
-    **{
-        noise.__name__ + ending: partial(invented, noise=noise, with_target=not ending)
-        for noise in (columns, speckle, diagonal)
-        for ending in ("", "-alone")
-    },
+    **{noise.__name__: partial(invented, noise=noise) for noise in (columns, speckle, diagonal)},
     "blur": partial(degraded, spec="blur:2"),
     "jpeg": partial(degraded, spec="jpeg:30"),
 }

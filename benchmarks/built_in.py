@@ -30,9 +30,13 @@ def unclipped():
     return {sigma: scores(denoised(with_noise(clean, sigma, saved=False)), clean) for sigma in (15, 25, 50)}
 
 
+def middles():
+    return [x[x.shape[0] // 2 - 96 :, x.shape[1] // 2 - 96 :][:192, :192] for x in images(data / "cbsd68", 5)]
+
+
 def saved():
     """The middle 192² of every fifth image: CBM3D is slow."""
-    clean = [x[x.shape[0] // 2 - 96 :, x.shape[1] // 2 - 96 :][:192, :192] for x in images(data / "cbsd68", 5)]
+    clean = middles()
     inputs = {sigma: with_noise(clean, sigma, saved=True) for sigma in (10, 25, 50)}
     return {s: {"ttc": scores(denoised(x), clean), "CBM3D": scores(cbm3d(x, s), clean)} for s, x in inputs.items()}
 
@@ -88,6 +92,14 @@ def stacks(folder="fmd/clean", speeds=(0, 0.5, 2, 10, "cut"), blur=0):
 def still():
     """A mean of many frames has noise of its own, which counts as picture. A slight blur takes that away."""
     return {blur: stacks("microscope/test-clean", (0, 0.5), blur) for blur in (0, 1)}
+
+
+def cheaper():
+    """What 16 bits cost, and a step less, on the middle 192² of every fifth image at σ = 25."""
+    clean = middles()
+    ways = {"default": {"precision": "full"}, "16 bits": {"precision": "mixed"}, "three steps": {"steps": 3}}
+    inputs = with_noise(clean, 25, saved=True)
+    return {name: psnr([denoiser.apply(x, **way) for x in inputs], clean) for name, way in ways.items()}
 
 
 def large():
@@ -153,7 +165,7 @@ def mnist():
 
 CASES = {
     case.__name__: case
-    for case in (unclipped, saved, real, untouched, stacks, still, large, intensity, monet, flat, mnist)
+    for case in (unclipped, saved, real, untouched, stacks, still, cheaper, large, intensity, monet, flat, mnist)
 }
 parser = arguments(__doc__, CASES)
 parser.add_argument("--denoiser", default="denoise", help="another bundle to score in its place")

@@ -23,7 +23,7 @@ from ttc_tools.transport.stack import Stack
 from ttc_tools.transport.tiling import Tile, split_tiles
 
 _TILES_ACROSS = 4  # a section this many tiles wide is turned into floats at a time
-_HEAVY = 2**27  # Beside a plane of more bytes, the gaps that each section leaves in the heap are worth giving back.
+_HEAVY = 2**24  # Beside a plane of more bytes, the gaps that each section leaves in the heap are worth giving back.
 _LUMA = (0.299, 0.587, 0.114)
 
 _TF32_REACH = 128  # times the noise. TF32 rounds a value of this size by a fortieth of the noise.
