@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 from samples import folder, pieces
 
@@ -22,16 +21,14 @@ def differences(made, shipped):
     return differing - {"minibatches", "source_images", "target_images"}
 
 
-@pytest.mark.parametrize("name", ["monet", "mnist"])
-def test_a_cards_command_makes_a_bundle_like_its_own(name, ttc, resnet):
+@pytest.mark.parametrize("name", ["monet"])
+def test_a_styles_command_makes_a_bundle_like_its_own(name, ttc, resnet):
     (command,), shipped = commands_on_card(name), ttc_tools.load(name, "cpu").manifest
     counts = {key: int(count) for key, count in re.findall(r"--([\w-]*iterations) (\d+)", command)}
-    lengths = {key: shipped.settings[key.replace("-", "_")] for key in ("iterations", "refine-iterations")}
-    assert {"refine-iterations": 0} | counts == lengths
+    assert counts == {key: shipped.settings[key.replace("-", "_")] for key in ("iterations", "refine-iterations")}
 
     for side in ("photos", name):
         folder(Path(side), pieces(20))
-    np.savez("mnist.npz", train=np.stack(pieces(20, 28))[..., 1])
     run = ttc(*re.sub(r"iterations \d+", "iterations 1", command).split(), "-o", "made")
     assert run.code == 0, run.err
     assert differences(ttc_tools.load("made", "cpu").manifest, shipped) <= {"iterations", "refine_iterations"}

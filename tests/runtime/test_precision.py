@@ -1,6 +1,7 @@
 """What a GPU does, as far as the CPU can stand in for one."""
 
 import contextvars
+import time
 
 import numpy as np
 import pytest
@@ -120,7 +121,7 @@ def test_those_who_waited_are_served_together_and_only_the_one_at_fault_fails():
     def doubled(items):
         calls.append(items)
         while len(calls) == 1 and len(items) + len(gatherer._waiting) < 4:
-            pass
+            time.sleep(0.001)
         if 3 in items:
             raise TtcError("three")
         return [2 * item for item in items]
