@@ -55,7 +55,8 @@ def test_each_critic_starts_from_the_one_before():
 
 def test_a_first_critic_that_ran_out_of_time_gets_more(monkeypatch):
     torch.manual_seed(0)
-    run, stages = prepared(torch.randn(9000, 2) + 3, torch.randn(9000, 2), steps=30, minutes=0.3, step_fraction=0.01)
+    given = {"steps": 30, "minutes": 0.3, "step_fraction": 0.01, "learning_rate": 0.01, "penalty_weight": 300.0}
+    run, stages = prepared(torch.randn(9000, 2) + 3, torch.randn(9000, 2), **given)
     monkeypatch.setattr(time, "monotonic", itertools.count(step=0.015).__next__)  # a slow machine
     monkeypatch.setattr(STOPWATCH, "worked_since", lambda started: time.monotonic() - started)
     run.complete(stages, 0, None)
